@@ -1,0 +1,1 @@
+"""The business rules: plain synchronous SQLAlchemy, with no transport."""
