@@ -1,0 +1,129 @@
+"""Fixtures for every test: private servers, and an environment that leads nowhere else."""
+
+import os
+import shutil
+import socket
+import uuid
+from contextlib import contextmanager
+
+import pytest
+import sqlalchemy
+
+from barrow_domain import migrations
+from tests.support.processes import Process
+from tests.support.servers import PostgresServer, RedisServer
+
+
+@pytest.fixture(scope="session")
+def closed_port():
+    """A loopback port that we hold and never listen on."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch, closed_port):
+    """No test sees the developer's settings, or can reach the Redis at the default address."""
+    for name in list(os.environ):
+        if name.startswith("BARROW_"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("BARROW_REDIS_URL", f"redis://127.0.0.1:{closed_port}/0")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def redis(redis_server, monkeypatch):
+    """A client of the shared Redis, which is empty and is the one barrow uses."""
+    monkeypatch.setenv("BARROW_REDIS_URL", redis_server.url)
+    with redis_server.client() as client:
+        client.flushall()
+        yield client
+
+
+@pytest.fixture
+def own_redis(monkeypatch):
+    """A persistent RedisServer that barrow uses, and that the test may stop, kill and start."""
+    with RedisServer(persistent=True) as server:
+        monkeypatch.setenv("BARROW_REDIS_URL", server.url)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres_server):
+    postgres_server.execute("create database migrated")
+    _migrate(postgres_server.url("migrated"))
+    return "migrated"
+
+
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    path = tmp_path_factory.mktemp("template") / "migrated.db"
+    _migrate(f"sqlite:///{path}")
+    return path
+
+
+@pytest.fixture
+def postgres(postgres_server, postgres_template, monkeypatch):
+    """An engine on a new PostgreSQL database with all the tables, which barrow uses."""
+    name = f"test_{uuid.uuid4().hex}"
+    postgres_server.execute(f"create database {name} template {postgres_template}")
+    monkeypatch.setenv("BARROW_DATABASE_URL", postgres_server.url(name))
+    with _engine(postgres_server.url(name)) as engine:
+        yield engine
+    postgres_server.execute(f"drop database {name} with (force)")
+
+
+@pytest.fixture
+def sqlite(sqlite_template, tmp_path, monkeypatch):
+    """An engine on a new SQLite database with all the tables, which barrow uses."""
+    url = f"sqlite:///{shutil.copy(sqlite_template, tmp_path / 'barrow.db')}"
+    monkeypatch.setenv("BARROW_DATABASE_URL", url)
+    with _engine(url) as engine:
+        yield engine
+
+
+@pytest.fixture(params=["postgres", "sqlite"])
+def database(request):
+    """Each kind of database in turn."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def spawn(tmp_path, tmp_path_factory):
+    """`spawn("barrow", "run", BARROW_GRACE_SECONDS=1)` starts a Process in tmp_path."""
+    processes = []
+
+    def start(*command, **env):
+        log = tmp_path_factory.mktemp("process") / "output.log"
+        processes.append(Process(command, tmp_path, log, {name: str(value) for name, value in env.items()}))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill_group()
+        print(f"--- process {process.pid} ---\n{process.output[-10_000:]}")  # pytest shows it on failure
+
+
+@contextmanager
+def _engine(url):
+    engine = sqlalchemy.create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
+    yield engine
+    engine.dispose()
+
+
+def _migrate(url):
+    with _engine(url) as engine, engine.begin() as db:
+        migrations.upgrade(db)

@@ -1,0 +1,81 @@
+"""barrow's commands as real processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from tests.support.waiting import eventually
+
+
+class Process:
+    """A command in a process group of its own, with stdout and stderr in one file."""
+
+    def __init__(self, command, directory, log, env):
+        self._log = log
+        search_path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        with log.open("wb") as output:
+            self._child = subprocess.Popen(
+                [str(word) for word in command],
+                cwd=directory,
+                env={**os.environ, "PATH": search_path, "PYTHONUNBUFFERED": "1", **env},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        self.pid = self._child.pid
+
+    @property
+    def running(self):
+        return self._child.poll() is None
+
+    @property
+    def output(self):
+        return self._log.read_text(errors="replace")
+
+    def logs(self, event="", **fields):
+        """The JSON log lines so far whose event contains `event`, and that have these fields."""
+        whole_lines = self.output.split("\n")[:-1]
+        entries = (json.loads(line) for line in whole_lines if line.startswith("{"))
+        return [e for e in entries if event in e.get("event", "") and fields.items() <= e.items()]
+
+    def wait_for_log(self, event="", timeout=30, **fields):
+        """The first such log line, once there is one."""
+        return self._wait_for(lambda: self.logs(event, **fields), timeout)[0]
+
+    def wait_for_output(self, text, timeout=30):
+        self._wait_for(lambda: text in self.output, timeout)
+
+    def signal(self, number):
+        self._child.send_signal(number)
+
+    def wait(self, timeout=30):
+        """The exit status."""
+        return self._child.wait(timeout)
+
+    def stop(self, timeout=30):
+        """Send SIGTERM, and return the exit status."""
+        self.signal(signal.SIGTERM)
+        return self.wait(timeout)
+
+    def kill(self):
+        """kill -9 this process alone."""
+        self.signal(signal.SIGKILL)
+        self.wait()
+
+    def kill_group(self):
+        """kill -9 this process and what it started."""
+        if self.running:
+            with suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
+        self.wait()
+
+    def _wait_for(self, condition, timeout):
+        eventually(lambda: condition() or not self.running, timeout)
+        result = condition()
+        assert result, f"the process ended first, with status {self.wait()}"
+        return result
