@@ -1,0 +1,35 @@
+"""`barrow migrate`."""
+
+import click
+
+from barrow.cli.command import Command
+
+
+@click.command(cls=Command)
+@click.option("--app-tables", is_flag=True, help="Also create the pipelines' missing business tables.")
+@click.option("--sql", is_flag=True, help="Print the SQL for an empty database, and change nothing.")
+def migrate(app_tables: bool, sql: bool) -> None:
+    """Create and upgrade barrow's own tables.
+
+    Several pods may do this at once. An application's existing table is never altered.
+    """
+    import barrow
+    from barrow import catalog
+    from barrow.database import database
+    from barrow_domain import migrations
+
+    items = catalog.load() if app_tables else []
+    tables = list(
+        dict.fromkeys(t for item in items if isinstance(item, barrow.Pipeline) for t in item.tables)
+    )
+    if sql:
+        dialect = database().engine.dialect.name if barrow.settings().database_url else "postgresql"
+        click.echo(migrations.upgrade_sql(dialect) + migrations.create_missing_sql(dialect, tables), nl=False)
+        return
+    with database().engine.begin() as db:
+        migrations.upgrade(db)
+        created = migrations.create_missing(db, tables)
+        revision = migrations.current_revision(db)
+    click.echo(f"barrow's tables are at revision {revision}.")
+    for name in created:
+        click.echo(f"Created {name}.")

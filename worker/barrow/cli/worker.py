@@ -1,0 +1,42 @@
+"""The commands that run jobs."""
+
+import click
+
+from barrow.cli.command import Command
+
+backend_option = click.option(
+    "--backend",
+    type=click.Choice(["trio", "asyncio"], case_sensitive=False),
+    default="trio",
+    show_default=True,
+    help="The event loop. Choose asyncio if a handler uses a library that needs it.",
+)
+
+
+@click.command(cls=Command)
+@click.argument("names", metavar="[PIPELINE]...", nargs=-1)
+@backend_option
+def run(names: tuple[str, ...], backend: str) -> None:
+    """Run the worker.
+
+    A PIPELINE is a built-in one's name, or module:attribute. The default is BARROW_PIPELINES.
+    The first SIGTERM or Ctrl-C drains; the second stops at once.
+    """
+    from barrow import catalog
+    from barrow.engine import process
+
+    process.run(catalog.load(list(names) or None), backend)
+
+
+@click.command(cls=Command)
+@click.argument("job")
+@backend_option
+def trigger(job: str, backend: str) -> None:
+    """Run a periodic job now, and wait for it."""
+    import anyio
+
+    from barrow import catalog
+
+    periodic = catalog.find_periodic(job)
+    anyio.run(periodic.run_now, backend=backend)
+    click.echo(f"Ran {periodic.name}.")
