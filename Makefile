@@ -1,0 +1,45 @@
+PYTHON ?= python3
+TEST_WORKERS ?= 3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: help demo test lint bench bench-quick constraints redis postgres
+
+help: ## list these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+
+demo: .venv/.installed redis ## send sample work through every pipeline, and run until Ctrl-C
+	@exec $(BIN)/barrow dev --demo
+
+test: .venv/.installed-dev redis postgres ## run the tests on private servers; ARGS go to pytest
+	$(BIN)/pytest --numprocesses $(TEST_WORKERS) $(ARGS)
+
+lint: .venv/.installed-dev ## check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed redis postgres ## measure barrow beside its peers; ARGS=--help lists the choices
+	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-quick: .venv/.installed redis postgres ## the main rows only, in about two minutes
+	$(BIN)/python -m benchmarks --quick $(ARGS)
+
+constraints: ## pin the newest versions that pyproject.toml allows; run it on Python 3.11
+	PYTHON=$(PYTHON) sh scripts/pin-versions.sh
+
+redis postgres:
+	@sh scripts/ensure-server.sh $@
+
+.venv/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("barrow needs Python 3.11 or newer: name one, as in `make demo PYTHON=python3.12`")'
+	$(PYTHON) -m venv .venv || { rm -f $@; exit 1; }
+
+.venv/.installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
+	$(INSTALL) .
+	@touch $@
+
+.venv/.installed-dev: .venv/pyvenv.cfg pyproject.toml constraints.txt
+	$(INSTALL) '.[dev]'
+	@touch $@ .venv/.installed
