@@ -10,6 +10,7 @@ import pytest
 import sqlalchemy
 
 from barrow_domain import migrations
+from barrow_domain.reports.tables import tables as report_tables
 from tests.support.processes import Process
 from tests.support.servers import PostgresServer, RedisServer
 
@@ -127,3 +128,4 @@ def _engine(url):
 def _migrate(url):
     with _engine(url) as engine, engine.begin() as db:
         migrations.upgrade(db)
+        migrations.create_missing(db, report_tables())

@@ -1,0 +1,71 @@
+"""The few things that PostgreSQL and SQLite spell differently."""
+
+from collections.abc import Callable, Collection
+from datetime import datetime
+
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Dialect,
+    Double,
+    Table,
+    any_,
+    cast,
+    extract,
+    func,
+    literal,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.types import UserDefinedType
+
+_UNIX_EPOCH_JULIAN_DAY = 2440587.5
+
+
+def upsert(db: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that can say what to do on a conflict."""
+    return postgresql.insert(table) if db.dialect.name == "postgresql" else sqlite.insert(table)
+
+
+def among(db: Connection, column: ColumnElement[int], ids: Collection[int]) -> ColumnElement[bool]:
+    """`column IN ids`. PostgreSQL takes one array much faster than thousands of parameters."""
+    if db.dialect.name == "postgresql":
+        return column == any_(literal(list(ids), postgresql.ARRAY(BigInteger)))
+    return column.in_(ids)
+
+
+def epoch_seconds(db: Connection) -> ColumnElement[float]:
+    """The time on the database's clock, which all pods share."""
+    if db.dialect.name == "postgresql":
+        return cast(extract("epoch", func.clock_timestamp()), Double)
+    return cast((func.julianday("now") - _UNIX_EPOCH_JULIAN_DAY) * 86400, Double)
+
+
+class Timestamp(UserDefinedType[datetime]):
+    """An application's time column, which may or may not have a zone. It is given aware times.
+
+    PostgreSQL gets untyped text with an offset: a zoned column applies the offset, and a zoneless one
+    ignores it and so keeps the local time. A typed value would be shifted to the session's zone.
+    """
+
+    cache_ok = True
+
+    def get_col_spec(self, **_: object) -> str:
+        return "TIMESTAMP"
+
+    def bind_processor(self, dialect: Dialect) -> Callable[[datetime | None], str | None]:
+        def as_text(moment: datetime | None) -> str | None:
+            if moment is None:
+                return None
+            if dialect.name == "sqlite":
+                moment = moment.replace(tzinfo=None)
+            return moment.isoformat(" ", "microseconds")
+
+        return as_text
+
+    def result_processor(
+        self, dialect: Dialect, coltype: object
+    ) -> Callable[[object], datetime | None] | None:
+        if dialect.name == "sqlite":
+            return lambda text: None if text is None else datetime.fromisoformat(str(text))
+        return None

@@ -1,0 +1,1 @@
+"""Assessment reports. Every function works inside its connection's transaction, and never commits."""

@@ -1,0 +1,150 @@
+"""The application's tables, and barrow's own. Code knows a column by its key, never by its name."""
+
+from functools import cache
+from typing import NamedTuple
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Numeric,
+    Table,
+    Text,
+    false,
+    true,
+)
+
+from barrow_domain.dialects import Timestamp
+
+
+class BusinessTables(NamedTuple):
+    """The tables that an application may own, and have more columns in."""
+
+    records: Table
+    answers: Table
+    results: Table
+
+    @property
+    def not_deleted(self) -> ColumnElement[bool]:
+        return self.records.c.is_deleted.is_not(true())
+
+
+@cache
+def tables() -> BusinessTables:
+    metadata = MetaData()
+    business = BusinessTables(_records(metadata), _answers(metadata), _results(metadata))
+    _index_for_listing(business)
+    return business
+
+
+def _records(metadata: MetaData) -> Table:
+    return Table(
+        "assessment_records",
+        metadata,
+        Column("Id", BigInteger().with_variant(Integer, "sqlite"), key="id", primary_key=True),
+        Column("UserId", BigInteger, key="user_id", nullable=False),
+        Column("AssessmentTypeId", BigInteger, key="assessment_type_id", nullable=False),
+        Column("Status", Integer, key="status", nullable=False),
+        Column("IsDeleted", Boolean, key="is_deleted", nullable=False, server_default=false()),
+        Column("CreateTime", Timestamp, key="create_time", nullable=False),
+        Column("UpdateTime", Timestamp, key="update_time"),
+        Column("SubmitTime", Timestamp, key="submit_time"),
+        Column("CompleteTime", Timestamp, key="complete_time"),
+        sqlite_autoincrement=True,  # a reused id would inherit another record's generation
+    )
+
+
+def _answers(metadata: MetaData) -> Table:
+    return Table(
+        "assessment_answers",
+        metadata,
+        Column("RecordId", BigInteger, key="record_id", primary_key=True),
+        Column("QuestionId", BigInteger, key="question_id", primary_key=True),
+        Column("AnswerValue", Integer, key="answer_value", nullable=False),
+    )
+
+
+def _results(metadata: MetaData) -> Table:
+    return Table(
+        "assessment_results",
+        metadata,
+        Column("RecordId", BigInteger, key="record_id", primary_key=True),
+        Column("CategoryId", BigInteger, key="category_id", primary_key=True),
+        Column("Score", Numeric(18, 2, asdecimal=False), key="score", nullable=False),
+        Column("MaxScore", Numeric(18, 2, asdecimal=False), key="max_score", nullable=False),
+        Column("Percentage", Numeric(5, 2, asdecimal=False), key="percentage", nullable=False),
+        Column("Rank", Integer, key="rank", nullable=False),
+        Column("StarLevel", Integer, key="star_level", nullable=False),
+    )
+
+
+def _index_for_listing(business: BusinessTables) -> None:
+    records = business.records
+    for purpose, keys in {
+        "newest": ("create_time", "id"),
+        "by_status": ("status", "create_time", "id"),
+        "by_type": ("assessment_type_id", "create_time", "id"),
+        "by_user": ("user_id", "create_time", "id"),
+        "counts": ("status", "assessment_type_id"),  # few distinct values, so it is small and quick to count
+    }.items():
+        Index(
+            f"ix_{records.name}_{purpose}",
+            *(records.c[key] for key in keys),
+            postgresql_where=business.not_deleted,
+            sqlite_where=business.not_deleted,
+        )
+
+
+_own = MetaData()
+
+definitions = Table(
+    "barrow_report_definitions",
+    _own,
+    Column("assessment_type_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("document", Text, nullable=False),
+)
+
+conclusions = Table(
+    "barrow_report_conclusions",
+    _own,
+    Column("record_id", BigInteger, primary_key=True),
+    Column("category_id", BigInteger, primary_key=True),
+    Column("category_name", Text, nullable=False),
+    Column("conclusion", Text, nullable=False),
+)
+
+# A record with no row here is at generation 0.
+generations = Table(
+    "barrow_report_generations",
+    _own,
+    Column("record_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("generation", BigInteger, nullable=False),
+)
+
+# The records for which a job is calling a generator's URL.
+calls = Table(
+    "barrow_report_calls",
+    _own,
+    Column("record_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("job_id", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+# When the sweep first saw a record in status 3 at this generation. With no time, it leaves it alone.
+sweep_notes = Table(
+    "barrow_report_sweep_notes",
+    _own,
+    Column("record_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("generation", BigInteger, nullable=False),
+    Column("noted_at", Double),
+)
+
+# Has its one row once the records that were stuck before barrow came have been set aside.
+arrival = Table(
+    "barrow_report_arrival", _own, Column("id", BigInteger, primary_key=True, autoincrement=False)
+)

@@ -1,0 +1,158 @@
+"""The two ways to make a report: a function inside barrow's transaction, or a call to another service."""
+
+import inspect
+import sys
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from pkgutil import resolve_name
+from ssl import SSLContext
+
+import anyio
+import httpx
+import structlog
+from sqlalchemy import Connection
+
+import barrow
+from barrow.config import Settings
+from barrow.pipelines.reports.message import ReportMessage
+from barrow_domain.reports import definitions, generating, scoring
+
+_RESERVATION_MARGIN_SECONDS = 10
+_POSTPONE_SECONDS = 2
+
+log = structlog.get_logger()
+
+
+class GeneratorRefused(barrow.BarrowError):
+    """The generator's URL did not answer with a 2xx."""
+
+
+class _Handler:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def on_dead(self, job: barrow.Job[ReportMessage], error: str, db: Connection) -> None:
+        generating.fail(db, job.message.record_id, job.message.generation, self._now())
+
+    def _lock_if_due(self, db: Connection, message: ReportMessage) -> generating.LockedRecord | None:
+        """The message's record, or None when the message is to be dropped."""
+        record = generating.lock(db, message.record_id)
+        if message.generation is None:
+            message.generation = record.generation  # a retry carries this, so a regeneration outdates it
+        if reason := record.reason_to_drop(message.generation):
+            log.info("message dropped", reason=reason, **message.log_fields())
+            return None
+        record.require_submitted()
+        return record
+
+    def _now(self) -> datetime:
+        return datetime.now(self._settings.time_zone)
+
+
+class InProcess(_Handler):
+    """The default generator, or BARROW_REPORT_GENERATOR=module:function."""
+
+    def check(self, db: Connection) -> None:
+        if self._generator is scoring.generate and not definitions.any_loaded(db):
+            raise barrow.ConfigError(
+                "reports has no definition to score by: load one with `barrow reports load FILE`, "
+                "or name your own generator in BARROW_REPORT_GENERATOR"
+            )
+
+    def generate(self, job: barrow.Job[ReportMessage], db: Connection) -> None:
+        record = self._lock_if_due(db, job.message)
+        if record:
+            generating.generate(db, record, self._generator, self._now)
+        vars(job.message)["generated"] = record is not None
+
+    def after_commit(self, jobs: list[barrow.Job[ReportMessage]]) -> None:
+        for job in jobs:
+            if vars(job.message).get("generated"):
+                log.info("report generated", **job.message.log_fields())
+
+    @cached_property
+    def _generator(self) -> generating.Generator:
+        # Found late, so that the sidecar and the other commands need not have the user's code.
+        name = self._settings.report_generator
+        return scoring.generate if name is None else _import_generator(name)
+
+
+class OverHttp(_Handler):
+    """BARROW_REPORT_GENERATOR=URL. No message shows the URL, which may hold a secret."""
+
+    def check(self, db: Connection) -> None:
+        try:
+            url = httpx.URL(self._url)
+            usable = url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 2**16
+        except httpx.InvalidURL:
+            usable = False
+        if not usable:
+            raise barrow.ConfigError("BARROW_REPORT_GENERATOR is not a valid http:// or https:// URL")
+
+    async def call(self, job: barrow.Job[ReportMessage]) -> None:
+        if not await anyio.to_thread.run_sync(self._reserve, job):
+            return
+        try:
+            await self._post(job.message.record_id)
+        finally:
+            with anyio.move_on_after(_RESERVATION_MARGIN_SECONDS, shield=True):
+                await anyio.to_thread.run_sync(self._release, job, abandon_on_cancel=True)
+        log.info("report generated", **job.message.log_fields())
+
+    def on_dead(self, job: barrow.Job[ReportMessage], error: str, db: Connection) -> None:
+        super().on_dead(job, error, db)
+        generating.end_call(db, job.message.record_id, job.id)  # a job that crashed could not
+
+    def _reserve(self, job: barrow.Job[ReportMessage]) -> bool:
+        seconds = self._settings.report_timeout_seconds + _RESERVATION_MARGIN_SECONDS
+        try:
+            with barrow.transaction(lock_timeout=_POSTPONE_SECONDS) as db:
+                record = self._lock_if_due(db, job.message)
+                if record is None or generating.begin_call(db, record, job.id, seconds):
+                    return record is not None
+        except barrow.Busy:
+            pass
+        raise barrow.Postpone(_POSTPONE_SECONDS, "someone else has the record")
+
+    def _release(self, job: barrow.Job[ReportMessage]) -> None:
+        with barrow.transaction() as db:
+            generating.end_call(db, job.message.record_id, job.id)
+
+    async def _post(self, record_id: int) -> None:
+        async with (
+            httpx.AsyncClient(verify=self._tls, timeout=None) as client,  # the job's timeout bounds the call
+            client.stream("POST", self._url, json={"recordId": record_id}) as response,
+        ):
+            if not response.is_success:
+                raise GeneratorRefused(
+                    f"the generator answered {response.status_code} {response.reason_phrase}"
+                )
+
+    @property
+    def _url(self) -> str:
+        return self._settings.report_generator or ""
+
+    @cached_property
+    def _tls(self) -> SSLContext:
+        return httpx.create_ssl_context()
+
+
+def _import_generator(name: str) -> generating.Generator:
+    setting = f"BARROW_REPORT_GENERATOR={name!r}"
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        function: generating.Generator = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise barrow.ConfigError(f"{setting} must be module:function or a URL: {error}") from None
+    # Calling one of these runs none of its body, and the record would be completed with no report.
+    deferred = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    try:
+        inspect.signature(function).bind("db", "record_id")
+        plain = not any(test(function) for test in deferred)
+    except (TypeError, ValueError):
+        plain = False
+    if not plain:
+        raise barrow.ConfigError(f"{setting} must name a plain `def` that takes (db, record_id)")
+    return function
