@@ -88,9 +88,9 @@ def _index_for_listing(business: BusinessTables) -> None:
     for purpose, keys in {
         "newest": ("create_time", "id"),
         "by_status": ("status", "create_time", "id"),
-        "by_type": ("assessment_type_id", "create_time", "id"),
-        "by_user": ("user_id", "create_time", "id"),
-        "counts": ("status", "assessment_type_id"),  # few distinct values, so it is small and quick to count
+        # These two repeat their values, which keeps them small: quick to count, and cheap to maintain.
+        "by_type": ("assessment_type_id", "status"),
+        "by_user": ("user_id",),
     }.items():
         Index(
             f"ix_{records.name}_{purpose}",
