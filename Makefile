@@ -18,12 +18,13 @@ lint: .venv/.installed-dev ## check style, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy benchmarks
 	$(BIN)/lint-imports
 
-bench: .venv/.installed redis postgres ## measure barrow beside its peers; ARGS=--help lists the choices
+bench: .venv/.installed-dev redis postgres ## measure barrow beside its peers; ARGS=--help lists the choices
 	$(BIN)/python -m benchmarks $(ARGS)
 
-bench-quick: .venv/.installed redis postgres ## the main rows only, in about two minutes
+bench-quick: .venv/.installed-dev redis postgres ## the main rows only, in about two minutes
 	$(BIN)/python -m benchmarks --quick $(ARGS)
 
 constraints: ## pin the newest versions that pyproject.toml allows; run it on Python 3.11

@@ -104,13 +104,14 @@ class RedisServer(_Server):
 
 
 class PostgresServer(_Server):
-    """Trusts the user `postgres`, and does not wait for the disk."""
+    """Trusts the user `postgres`, and does not wait for the disk. `arguments` go to postgres, and win."""
 
     ready_line = b"ready to accept connections"
     stop_signal = signal.SIGINT
 
-    def __init__(self):
+    def __init__(self, *arguments):
         super().__init__()
+        self.arguments = arguments
         self._programs = _postgres_programs()
         self._as_user = {}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
@@ -128,7 +129,7 @@ class PostgresServer(_Server):
 
     def start(self):
         options = ["--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--fsync=off"]
-        command = [self._programs / "postgres", "-D", "data", "-p", str(self.port), *options]
+        command = [self._programs / "postgres", "-D", "data", "-p", str(self.port), *options, *self.arguments]
         self._launch(command, **self._as_user)
 
     def kill(self):

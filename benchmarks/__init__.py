@@ -1,0 +1,1 @@
+"""barrow beside its peers. README.md in this folder gives the method."""

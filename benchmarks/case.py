@@ -1,0 +1,38 @@
+"""What one run does. The peers' environments import this too, so it needs only the standard library."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+Work = Literal["await", "return", "plain", "insert", "update", "pickup", "report"]
+Access = Literal["shared", "unshared", "batched", "sqlalchemy", "sqlalchemy-async", "driver"]
+
+HOT_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Case:
+    work: Work
+    access: Access | None = None  # how the handler reaches the database
+    jobs: int = 0  # 0: as many as make the run last long enough
+    concurrency: int = 0  # for each queue; the batch size, if batched. 0: the side's best
+    payload_bytes: int = 0
+    handler_seconds: float = 0
+    failure_percent: int = 0  # these jobs fail once, and are retried at once
+    added_latency_seconds: float = 0  # for each round trip to Redis and to the database
+    queues: int = 1
+    workers: int = 1
+
+    @property
+    def queue_names(self) -> list[str]:
+        return ["report:queue"] if self.work == "report" else [f"jobs{index}" for index in range(self.queues)]
+
+    @property
+    def needs_database(self) -> bool:
+        return self.work in ("insert", "update", "report")
+
+    def fails_once(self, number: int) -> bool:
+        return number % 100 < self.failure_percent
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))

@@ -1,0 +1,135 @@
+"""The ways to measure a side. Each is the same for all sides, and looks at them from outside."""
+
+import math
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks.sides import BARROW_COMMAND
+from benchmarks.trial import Trial, TrialFailed
+
+
+class Figure(NamedTuple):
+    name: str
+    unit: str
+    more_is_better: bool = False
+
+
+Figures = dict[Figure, float]
+Measure = Callable[[Trial], Figures]
+
+RATE = Figure("rate", "jobs/s", more_is_better=True)
+PEAK_RSS = Figure("peak RSS", "MB")
+REDIS_CPU = Figure("Redis CPU", "µs/job")
+PICKUP_P50 = Figure("pickup p50", "ms")
+PICKUP_P99 = Figure("pickup p99", "ms")
+RERUN = Figure("rerun", "s")
+IDLE_CPU = Figure("idle CPU", "% of a core")
+FIRST_JOB = Figure("first job", "s")
+HELP = Figure("--help", "s")
+
+_WARM_UP_SHARE = 0.1
+_WARM_UP_PICKUPS = 10
+_IDLE_SECONDS = 10
+_RERUN_PATIENCE_SECONDS = 90
+
+
+def drain(trial: Trial) -> Figures:
+    """Time a full queue from when a tenth of it is settled, which leaves out start-up, until all is."""
+    trial.produce()
+    trial.start_workers()
+    left = 0
+
+    def warmed_up() -> bool:
+        nonlocal left
+        left = sum(trial.unsettled())
+        return left <= trial.case.jobs * (1 - _WARM_UP_SHARE)
+
+    trial.wait_until(warmed_up)
+    started, redis_cpu = time.monotonic(), _redis_cpu_seconds(trial)
+    processes, sizes = trial.worker_processes(), []
+
+    def drained() -> bool:
+        sizes.append(sum(process.memory_info().rss for process in processes))
+        return not any(trial.unsettled())
+
+    trial.wait_until(drained)
+    seconds, redis_cpu = time.monotonic() - started, _redis_cpu_seconds(trial) - redis_cpu
+    trial.check_work()
+    memory = {PEAK_RSS: max(sizes) / 1e6 / trial.case.workers}
+    if left < trial.case.jobs / 2:  # most of it went between two looks: too quick to time
+        return memory
+    return {RATE: left / seconds, **memory, REDIS_CPU: redis_cpu / left * 1e6}
+
+
+def enqueue(manner: str) -> Measure:
+    def measure(trial: Trial) -> Figures:
+        seconds = trial.produce(manner)
+        if (queued := sum(trial.unsettled())) != trial.case.jobs:
+            raise TrialFailed(f"{queued} of {trial.case.jobs} jobs are queued")
+        return {RATE: trial.case.jobs / seconds}
+
+    return measure
+
+
+def pickup(trial: Trial) -> Figures:
+    """From the call that sends a job to an idle worker, until its handler starts."""
+    _run_first_job(trial)
+    trial.produce("trickle", first=1)
+    trial.wait_until(lambda: not any(trial.unsettled()))
+    trial.check_work()
+    waits = [1000 * float(line) for line in (trial.folder / "pickups").read_text().split()]
+    percentiles = statistics.quantiles(waits[_WARM_UP_PICKUPS:], n=100, method="inclusive")
+    return {PICKUP_P50: percentiles[49], PICKUP_P99: percentiles[98]}
+
+
+def rerun(trial: Trial) -> Figures:
+    """Kill -9 a worker in mid-job, start another, and wait for the job to run again."""
+    _run_first_job(trial)
+    trial.kill_workers()
+    killed = time.monotonic()
+    trial.start_workers()
+    again = trial.reaches(lambda: trial.runs()[0] > 1, _RERUN_PATIENCE_SECONDS)
+    return {RERUN: time.monotonic() - killed if again else math.inf}
+
+
+def idle(trial: Trial) -> Figures:
+    _run_first_job(trial)
+    time.sleep(2)
+    processes = trial.worker_processes()
+    before = _cpu_seconds(processes)
+    time.sleep(_IDLE_SECONDS)
+    trial.check_work()
+    return {IDLE_CPU: 100 * (_cpu_seconds(processes) - before) / _IDLE_SECONDS}
+
+
+def start_up(trial: Trial) -> Figures:
+    figures = {FIRST_JOB: _run_first_job(trial)}
+    if trial.side.name == "barrow":
+        trial.kill_workers()
+        started = time.monotonic()
+        subprocess.run([BARROW_COMMAND, "--help"], stdout=subprocess.DEVNULL, check=True)
+        figures[HELP] = time.monotonic() - started
+    return figures
+
+
+def _run_first_job(trial: Trial) -> float:
+    """Returns the seconds from the worker's command to its handler."""
+    trial.produce(stop=1)
+    started = time.monotonic()
+    trial.start_workers()
+    trial.wait_until(lambda: trial.runs()[0])
+    return time.monotonic() - started
+
+
+def _redis_cpu_seconds(trial: Trial) -> float:
+    used = trial.redis.info("cpu")
+    return float(used["used_cpu_user"] + used["used_cpu_sys"])
+
+
+def _cpu_seconds(processes: list[psutil.Process]) -> float:
+    return sum(times.user + times.system for times in map(psutil.Process.cpu_times, processes))

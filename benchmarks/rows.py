@@ -1,0 +1,160 @@
+"""What is measured, and the targets."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from benchmarks import measures, sidecar
+from benchmarks.case import Case
+from benchmarks.measures import RATE, Figure, Measure
+from benchmarks.sides import (
+    ARQ,
+    BARROW,
+    BARROW_REPORTS,
+    BRPOP,
+    BULLMQ,
+    CELERY,
+    DRAMATIQ,
+    STREAQ,
+    TASKIQ,
+    Side,
+)
+from benchmarks.table import Entry, Row, Target
+
+PYTHON_PEERS = (TASKIQ, DRAMATIQ, CELERY, ARQ, STREAQ)
+ALL_PEERS = (BULLMQ, *PYTHON_PEERS)
+AWAITS = Case("await")
+WITHIN_NOISE = 0.9
+
+
+def race(name: str, title: str, case: Case, peers: Sequence[Side], times: dict[Side, float]) -> Row:
+    """A queue to drain, where barrow is to be so many `times` as fast as some of the peers."""
+    ours = Entry(BARROW, case)
+    targets = [Target(ours, RATE, bound, [Entry(peer, case)]) for peer, bound in times.items()]
+    entries = [ours, *(Entry(peer, case) for peer in peers)]
+    return Row(name, title, entries, targets, quick=[ours, *(Entry(peer, case) for peer in times)])
+
+
+def against_the_best(
+    name: str, title: str, case: Case, measure: Measure, peers: Sequence[Side], times: dict[Figure, float]
+) -> Row:
+    ours, rivals = Entry(BARROW, case), [Entry(peer, case) for peer in peers]
+    targets = [Target(ours, figure, bound, rivals) for figure, bound in times.items()]
+    return Row(name, title, [ours, *rivals], targets, measure)
+
+
+def within_limits(name: str, title: str, case: Case, measure: Measure, limits: dict[Figure, float]) -> Row:
+    ours = Entry(BARROW, case)
+    entries = [ours, *(Entry(peer, case) for peer in (BULLMQ, TASKIQ, DRAMATIQ))]
+    return Row(name, title, entries, [Target(ours, *limit) for limit in limits.items()], measure)
+
+
+def inserts() -> Row:
+    shared = Entry(BARROW, Case("insert", "shared"), "transactional")
+    batched = Entry(BARROW, Case("insert", "batched"), "batched", concurrencies=(500, 2000))
+    sqlalchemy = [
+        Entry(TASKIQ, Case("insert", "sqlalchemy"), "SQLAlchemy"),
+        Entry(TASKIQ, Case("insert", "sqlalchemy-async"), "async SQLAlchemy"),
+    ]
+    raw = [Entry(peer, Case("insert", "driver"), "raw driver") for peer in PYTHON_PEERS]
+    targets = [
+        Target(shared, RATE, 4, sqlalchemy),
+        Target(shared, RATE, 2, raw),
+        Target(batched, RATE, 10, raw),
+    ]
+    entries = [shared, batched, *sqlalchemy, *raw]
+    return Row(
+        "insert", "One insert per job", entries, targets, quick=[shared, batched, sqlalchemy[0], raw[0]]
+    )
+
+
+def hot_rows() -> Row:
+    shared = Entry(BARROW, Case("update", "shared"), "transactional")
+    unshared = Entry(BARROW, Case("update", "unshared"), "share=False")
+    targets = [Target(shared, RATE, 1, [unshared])]
+    return Row("hot-rows", "One update per job, over 100 rows", [shared, unshared], targets)
+
+
+def reports() -> Row:
+    loop = Entry(BRPOP, Case("report", concurrency=1))
+    serial = Entry(BARROW_REPORTS, loop.case, "serial")
+    concurrent = Entry(BARROW_REPORTS, Case("report"), "concurrent", concurrencies=(2, 4, 16))
+    targets = [Target(serial, RATE, 0.85, [loop]), Target(concurrent, RATE, 2, [loop])]
+    return Row("reports", "Reports with the default generator", [serial, concurrent, loop], targets)
+
+
+def memory() -> Row:
+    small = Entry(BARROW, Case("await", jobs=50_000, concurrency=128), "50,000 jobs")
+    large = Entry(BARROW, Case("await", jobs=1_000_000, concurrency=128), "a million jobs")
+    targets = [Target(large, measures.PEAK_RSS, 75), Target(large, measures.PEAK_RSS, WITHIN_NOISE, [small])]
+    return Row("memory", "Memory and the size of the backlog", [small, large], targets, rounds=1)
+
+
+def sidecar_answers() -> Row:
+    ours = Entry(BARROW_REPORTS, Case("report", jobs=1, concurrency=1))
+    limits = {sidecar.LIST: 50, sidecar.LIST_FAILED: 50, sidecar.COUNTS: 50, sidecar.BATCH: 1000}
+    targets = [Target(ours, *limit) for limit in limits.items()]
+    title = "The sidecar with a million records and messages"
+    return Row("sidecar", title, [ours], targets, sidecar.answers, rounds=1)
+
+
+def breadth(name: str, title: str, case: Case) -> Row:
+    return against_the_best(name, title, case, measures.drain, (BULLMQ, TASKIQ), {RATE: 1})
+
+
+_ONE_JOB = Case("await", jobs=1, concurrency=16)
+_SENDING = replace(AWAITS, concurrency=16)
+
+MAIN = [
+    race(
+        "await", "A handler that awaits once", AWAITS, (BULLMQ, TASKIQ, ARQ, STREAQ), {BULLMQ: 4, TASKIQ: 10}
+    ),
+    race("no-await", "A handler that never awaits", Case("return"), (BULLMQ, TASKIQ), {BULLMQ: 10}),
+    race("plain", "A plain def that does nothing", Case("plain"), (DRAMATIQ, CELERY, TASKIQ), {DRAMATIQ: 10}),
+    inserts(),
+    hot_rows(),
+    reports(),
+    against_the_best(
+        "enqueue-one", "Enqueue one at a time", _SENDING, measures.enqueue("one"), PYTHON_PEERS, {RATE: 1}
+    ),
+    against_the_best(
+        "enqueue-many", "Enqueue many at once", _SENDING, measures.enqueue("many"), PYTHON_PEERS, {RATE: 5}
+    ),
+    against_the_best(
+        "pickup",
+        "Pickup by an idle worker",
+        Case("pickup", jobs=310, concurrency=16),
+        measures.pickup,
+        ALL_PEERS,
+        {measures.PICKUP_P50: WITHIN_NOISE, measures.PICKUP_P99: WITHIN_NOISE},
+    ),
+    replace(
+        within_limits(
+            "rerun",
+            "Rerun after kill -9 (∞: not within 90 s)",
+            replace(_ONE_JOB, handler_seconds=3600),
+            measures.rerun,
+            {measures.RERUN: 10},
+        ),
+        rounds=1,
+    ),
+    memory(),
+    replace(
+        within_limits("idle", "An idle worker", _ONE_JOB, measures.idle, {measures.IDLE_CPU: 1}), rounds=1
+    ),
+    within_limits(
+        "start-up", "Start-up", _ONE_JOB, measures.start_up, {measures.FIRST_JOB: 1, measures.HELP: 0.2}
+    ),
+    sidecar_answers(),
+]
+
+BREADTH = [
+    breadth("100B", "Payloads of 100 B", replace(AWAITS, payload_bytes=100)),
+    breadth("10kB", "Payloads of 10 kB", replace(AWAITS, payload_bytes=10_000)),
+    breadth("1MB", "Payloads of 1 MB", replace(AWAITS, payload_bytes=1_000_000)),
+    breadth("10ms", "A handler that waits 10 ms", replace(AWAITS, handler_seconds=0.01, concurrency=128)),
+    breadth("500ms", "A handler that waits 500 ms", replace(AWAITS, handler_seconds=0.5, concurrency=128)),
+    breadth("failures", "One job in ten fails once", replace(AWAITS, failure_percent=10)),
+    breadth("latency", "1 ms added to each round trip", replace(AWAITS, added_latency_seconds=0.001)),
+    breadth("50-queues", "Fifty queues", replace(AWAITS, queues=50)),
+    breadth("2-workers", "Two workers", replace(AWAITS, workers=2)),
+]

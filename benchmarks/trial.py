@@ -1,0 +1,158 @@
+"""One run of one side: empty stores, the side's processes, and the check of their work."""
+
+import os
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import psutil
+import psycopg
+
+from barrow_domain.reports.definitions import DEMO_FILE
+from benchmarks import latency, records
+from benchmarks.case import Case
+from benchmarks.sides import BARROW_COMMAND, HERE, NODE_PATH, Side
+from tests.support.processes import Process
+from tests.support.servers import PostgresServer, RedisServer
+
+_POLL_SECONDS = 0.01
+
+
+class TrialFailed(Exception):
+    """The side did not do the work, so the run has no figure."""
+
+
+class Stores:
+    """A private Redis with no persistence, and a private PostgreSQL that waits for the disk as usual."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup
+        self.redis = cleanup.enter_context(RedisServer())
+        for name in [name for name in os.environ if name.startswith("BARROW_")]:
+            del os.environ[name]
+        os.environ["BARROW_REDIS_URL"] = self.redis.url
+
+    @contextmanager
+    def new_database(self) -> Iterator[str]:
+        self._postgres.execute("create database trial template migrated")
+        try:
+            yield self._postgres.url("trial")
+        finally:
+            self._postgres.execute("drop database trial with (force)")
+
+    @cached_property
+    def _postgres(self) -> Any:
+        server = self._cleanup.enter_context(PostgresServer("--fsync=on", "--max_connections=400"))
+        server.execute("create database migrated")
+        env = {**os.environ, "BARROW_DATABASE_URL": server.url("migrated")}
+        _run([BARROW_COMMAND, "migrate", "--app-tables"], env)
+        _run([BARROW_COMMAND, "reports", "load", str(DEMO_FILE)], env)
+        return server
+
+
+class Trial:
+    """Whatever it starts ends when `cleanup` closes."""
+
+    def __init__(self, stores: Stores, side: Side, case: Case, cleanup: ExitStack) -> None:
+        self.side, self.case, self._cleanup = side, case, cleanup
+        self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="barrow-bench-")))
+        (self.folder / "python.tally").write_bytes(bytes(case.jobs))
+        self.redis = cleanup.enter_context(stores.redis.client(socket_timeout=60))
+        self.redis.flushall()
+        self._processes: list[Any] = []
+        self._env = {
+            "BENCH_CASE": case.to_json(),
+            "BENCH_FOLDER": str(self.folder),
+            "NODE_PATH": str(NODE_PATH),
+            "BARROW_REDIS_URL": stores.redis.url,
+        }
+        if case.work == "report":
+            self._env["BARROW_REPORT_CONCURRENCY"] = str(case.concurrency)
+        if case.needs_database:
+            url = self._env["BARROW_DATABASE_URL"] = cleanup.enter_context(stores.new_database())
+            self.db = cleanup.enter_context(psycopg.connect(url, autocommit=True))
+            records.prepare(self.db, case)
+
+    def produce(self, manner: str = "many", first: int = 0, stop: int | None = None) -> float:
+        """Send these jobs with the side's own client. Returns the seconds that the sending took."""
+        numbers = [str(first), str(self.case.jobs if stop is None else stop)]
+        return float(_run([*self.side.producer, manner, *numbers], {**os.environ, **self._env}))
+
+    def start_workers(self) -> None:
+        further_away = {
+            name: self._cleanup.enter_context(latency.delayed(url, self.case.added_latency_seconds))
+            for name, url in self._env.items()
+            if name.endswith("_URL")
+        }
+        for _ in range(self.case.workers):
+            self.start(self.side.worker(self.case), **further_away)
+
+    def start(self, command: Sequence[str], **env: str) -> Any:
+        log = self.folder / f"{time.monotonic_ns()}.log"
+        process = Process(command, HERE.parent, log, {**self._env, **env})
+        self._cleanup.callback(process.kill_group)
+        self._processes.append(process)
+        return process
+
+    def kill_workers(self) -> None:
+        while self._processes:
+            self._processes.pop().kill_group()
+
+    def worker_processes(self) -> list[psutil.Process]:
+        """With their children, since some sides run the jobs under a supervisor."""
+        parents = [psutil.Process(process.pid) for process in self._processes]
+        return [member for parent in parents for member in (parent, *parent.children(recursive=True))]
+
+    def unsettled(self) -> Iterator[int]:
+        """For each queue in turn."""
+        return (self.side.unsettled(self.redis, queue) for queue in self.case.queue_names)
+
+    def runs(self) -> bytes:
+        """How often each job has run."""
+        tallies = [path.read_bytes() for path in self.folder.glob("*.tally")]
+        written = [tally for tally in tallies if tally.strip(b"\0")] or [bytes(self.case.jobs)]
+        return written[0] if len(written) == 1 else bytes(map(sum, zip(*written, strict=True)))
+
+    def reaches(self, condition: Callable[[], object], seconds: float) -> bool:
+        """Whether the condition comes true in time."""
+        deadline = time.monotonic() + seconds
+        while not condition():
+            for process in self._processes:
+                if not process.running:
+                    raise TrialFailed(f"it ended with status {process.wait()}:\n{process.output[-2000:]}")
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_POLL_SECONDS)
+        return True
+
+    def wait_until(self, condition: Callable[[], object], seconds: float = 300) -> None:
+        if not self.reaches(condition, seconds):
+            output = "".join(process.output[-2000:] for process in self._processes)
+            raise TrialFailed(f"{sum(self.unsettled())} jobs were left after {seconds} s:\n{output}")
+
+    def check_work(self) -> None:
+        """Once the queues are empty, every job must have been done, and done once."""
+        if not self.reaches(lambda: self._fault() is None, seconds=0.5):
+            raise TrialFailed(self._fault())
+
+    def _fault(self) -> str | None:
+        if self.case.needs_database:
+            return records.fault(self.db, self.case)
+        runs, cycle = self.runs(), bytes(1 + self.case.fails_once(number) for number in range(100))
+        expected = (cycle * (self.case.jobs // 100 + 1))[: self.case.jobs]
+        if runs == expected:
+            return None
+        return f"jobs by their number of runs: {dict(Counter(runs))}, not {dict(Counter(expected))}"
+
+
+def _run(command: list[str], env: dict[str, str]) -> str:
+    ended = subprocess.run(command, cwd=HERE.parent, env=env, capture_output=True, text=True)
+    if ended.returncode:
+        raise TrialFailed(f"{' '.join(command)} failed:\n{ended.stderr[-2000:]}")
+    return ended.stdout
