@@ -2,7 +2,7 @@
 
 import click
 
-from barrow.cli import migrate, worker
+from barrow.cli import dev, enqueue, migrate, queues, reports, worker
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -12,5 +12,12 @@ def main() -> None:
 
 
 main.add_command(worker.run)
+main.add_command(dev.dev)
 main.add_command(worker.trigger)
 main.add_command(migrate.migrate)
+main.add_command(enqueue.enqueue)
+main.add_command(queues.status)
+main.add_command(queues.pause)
+main.add_command(queues.resume)
+main.add_command(queues.dead)
+main.add_command(reports.reports)

@@ -1,10 +1,14 @@
 """What every command shares: settings checked first, and a mistake told in one line."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from barrow.errors import BarrowError
+from barrow.errors import BarrowError, Unavailable
+
+_ADDRESSES = {"Redis": "BARROW_REDIS_URL", "the database": "BARROW_DATABASE_URL"}
 
 
 class Command(click.Command):
@@ -20,6 +24,20 @@ class Command(click.Command):
             if group.split(BarrowError)[1] is not None:
                 raise
             raise _mistake(group) from None
+
+
+@contextmanager
+def explaining_refusals(
+    fix: str = "if a table is missing, run `barrow migrate --app-tables`",
+) -> Iterator[None]:
+    """Makes a mistake of a statement that the database refuses, as for a missing table or privilege."""
+    from sqlalchemy.exc import DBAPIError
+
+    try:
+        yield
+    except DBAPIError as error:
+        cause = str(error.orig).partition("\n")[0]
+        raise BarrowError(f"the database refused: {cause}; {fix}") from None
 
 
 def _start_logging() -> None:
@@ -39,4 +57,7 @@ def _mistake(error: Exception) -> click.ClickException:
 def _causes(error: Exception) -> list[str]:
     if isinstance(error, ExceptionGroup):
         return [cause for inner in error.exceptions for cause in _causes(inner)]
-    return [" ".join(str(error).splitlines())]
+    cause = " ".join(str(error).splitlines())
+    if isinstance(error, Unavailable) and error.store in _ADDRESSES:
+        cause = f"{cause.rstrip('.')}; check that it is running, and {_ADDRESSES[error.store]}"
+    return [cause]

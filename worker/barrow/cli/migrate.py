@@ -2,7 +2,7 @@
 
 import click
 
-from barrow.cli.command import Command
+from barrow.cli.command import Command, explaining_refusals
 
 
 @click.command(cls=Command)
@@ -13,6 +13,8 @@ def migrate(app_tables: bool, sql: bool) -> None:
 
     Several pods may do this at once. An application's existing table is never altered.
     """
+    from alembic.util import CommandError
+
     import barrow
     from barrow import catalog
     from barrow.database import database
@@ -26,8 +28,15 @@ def migrate(app_tables: bool, sql: bool) -> None:
         dialect = database().engine.dialect.name if barrow.settings().database_url else "postgresql"
         click.echo(migrations.upgrade_sql(dialect) + migrations.create_missing_sql(dialect, tables), nl=False)
         return
-    with database().engine.begin() as db:
-        migrations.upgrade(db)
+    database().check()
+    fix = "check that BARROW_DATABASE_URL's user may create tables"
+    with explaining_refusals(fix), barrow.transaction() as db:
+        try:
+            migrations.upgrade(db)
+        except CommandError as error:
+            raise barrow.ConfigError(
+                f"{error}: a newer barrow made these tables, so upgrade this one"
+            ) from None
         created = migrations.create_missing(db, tables)
         revision = migrations.current_revision(db)
     click.echo(f"barrow's tables are at revision {revision}.")

@@ -2,7 +2,7 @@
 
 import click
 
-from barrow.cli.command import Command
+from barrow.cli.command import Command, explaining_refusals
 
 backend_option = click.option(
     "--backend",
@@ -38,5 +38,6 @@ def trigger(job: str, backend: str) -> None:
     from barrow import catalog
 
     periodic = catalog.find_periodic(job)
-    anyio.run(periodic.run_now, backend=backend)
+    with explaining_refusals():
+        anyio.run(periodic.run_now, backend=backend)
     click.echo(f"Ran {periodic.name}.")

@@ -1,0 +1,51 @@
+"""The shape of every answer, and the error codes. Clients script against the numbers: never change one."""
+
+from collections.abc import Mapping
+from enum import IntEnum
+
+import msgspec
+from starlette.responses import Response
+
+
+class Code(IntEnum):
+    """The first three digits are the HTTP status."""
+
+    BAD_REQUEST = 40000
+    NO_RECORD_IDS = 40001
+    NO_DEFINITION = 40002
+    NO_TOKEN = 40100
+    ADMINS_ONLY = 40300
+    NO_ROUTE = 40400
+    NO_QUEUE = 40401
+    NO_RECORD = 40402
+    WRONG_METHOD = 40500
+    BUSY = 40900
+    WRONG_STATUS = 40901
+    NO_REPORT_YET = 40902
+    TOO_LARGE = 41300
+    BUG = 50000
+    STORE_DOWN = 50300
+    DRAINING = 50301
+
+
+class Refusal(Exception):
+    """Ends a request with an error answer."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def success(data: object) -> Response:
+    return _answer(200, 0, "success", data)
+
+
+def failure(code: Code, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    return _answer(code // 100, code, message, None, headers)
+
+
+def _answer(
+    status: int, code: int, message: str, data: object, headers: Mapping[str, str] | None = None
+) -> Response:
+    body = msgspec.json.encode({"code": code, "message": message, "data": data})
+    return Response(body, status, headers, media_type="application/json")

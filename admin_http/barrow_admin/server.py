@@ -1,0 +1,75 @@
+"""The sidecar's process: Hypercorn, the stores' watchers and the outbox relay, in one nursery."""
+
+import logging
+import signal
+import socket
+from collections.abc import AsyncIterator
+from typing import cast
+from urllib.parse import urlsplit
+
+import hypercorn.trio
+import structlog
+import trio
+from hypercorn.config import Config
+from hypercorn.typing import ASGIFramework
+
+import barrow
+from barrow_admin.app import Sidecar
+
+log = structlog.get_logger()
+
+
+async def serve(sidecar: Sidecar) -> None:
+    """Serve until SIGTERM or SIGINT, then finish the requests under way. A second signal stops at once."""
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        config = _config()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_obey, signals, sidecar.draining, nursery.cancel_scope)
+            for store in sidecar.stores.values():
+                nursery.start_soon(store.watch)
+            if barrow.settings().database_url:
+                nursery.start_soon(barrow.relay_outbox, *sidecar.pipelines)
+            app = cast(ASGIFramework, sidecar.app)
+            await hypercorn.trio.serve(app, config, shutdown_trigger=sidecar.draining.wait)
+            nursery.cancel_scope.cancel()
+        log.info("sidecar stopped")
+
+
+async def _obey(signals: AsyncIterator[int], draining: trio.Event, everything: trio.CancelScope) -> None:
+    await anext(signals)
+    log.info("sidecar draining")
+    draining.set()
+    await anext(signals)
+    everything.cancel()
+
+
+def _config() -> Config:
+    settings = barrow.settings()
+    listener = _listen(settings.admin_bind)
+    host, port = listener.getsockname()[:2]
+    log.info("sidecar listening", host=host, port=port)
+    config = Config()
+    config.bind = [f"fd://{listener.detach()}"]
+    config.backlog = socket.SOMAXCONN
+    config.graceful_timeout = settings.grace_seconds
+    config.include_server_header = False
+    config.errorlog = logging.getLogger("hypercorn")
+    config.errorlog.setLevel(logging.WARNING)
+    return config
+
+
+def _listen(bind: str) -> socket.socket:
+    # Hypercorn would bind too, but it takes a mistyped port for 8000.
+    try:
+        address = urlsplit(f"//{bind}")
+        host, port = address.hostname, address.port
+    except ValueError:
+        host = port = None
+    if host is None or port is None:
+        raise barrow.ConfigError(f"BARROW_ADMIN_BIND={bind!r} is not valid: write it like 127.0.0.1:8080")
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise barrow.ConfigError(
+            f"cannot listen on {bind}: {error.strerror}; set BARROW_ADMIN_BIND to a free address of this host"
+        ) from None

@@ -1,0 +1,52 @@
+import json
+
+import pytest
+
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.usefixtures("shop")
+
+
+def test_pause_and_resume_show_in_the_status(barrow, redis):
+    redis.lpush("emails", '{"order_id":1}', '{"order_id":2}')
+
+    assert barrow("pause", "emails").stdout == "Paused emails.\n"
+    assert barrow("status").stdout.splitlines() == [
+        "PIPELINE  WAITING  RUNNING  DELAYED  DEAD  PAUSED",
+        "emails    2        0        0        0     yes",
+        "",
+        "No worker is running.",
+    ]
+
+    assert barrow("resume", "shop:emails").stdout == "Resumed emails.\n"
+    assert json.loads(barrow("status", "--json").stdout) == {
+        "pipelines": [
+            {"name": "emails", "waiting": 2, "running": 0, "delayed": 0, "dead": 0, "paused": False}
+        ],
+        "workers": [],
+    }
+
+
+def test_a_worker_and_its_dead_messages_are_listed_as_inert_text(barrow, spawn, redis):
+    redis.lpush("emails", '{"order_id":-1}')
+    worker = spawn("barrow", "run")
+    eventually(lambda: redis.llen("emails:dead") == 1)
+    redis.lpush("emails", b"\xff\x1b[2J\nnot json")
+    eventually(lambda: redis.llen("emails:dead") == 2)
+
+    [listed] = json.loads(barrow("status", "--json").stdout)["workers"]
+    assert (listed["pipeline"], listed["pid"]) == ("emails", worker.pid)
+
+    newest = barrow("dead", "list", "emails", "--page-size", "1").stdout
+    assert r"body     \xff\x1b[2J\nnot json" in newest.splitlines()
+    assert newest.endswith("1 of 2 dead messages. For more, add --page 2.\n")
+
+    page = json.loads(barrow("dead", "list", "emails", "--page-size", "1", "--page", "2", "--json").stdout)
+    [oldest] = page["items"]
+    assert (oldest["body"], oldest["attempt"], page["total"]) == ('{"order_id":-1}', 1, 2)
+    assert "no such order" in oldest["error"]
+    assert "shop.py" in oldest["traceback"]
+
+
+def test_an_unknown_pipeline_is_named(mistake):
+    assert "emials" in mistake("pause", "emials")
