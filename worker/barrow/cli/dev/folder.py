@@ -1,0 +1,120 @@
+"""The .barrow folder: the data, the secrets, and the settings that lead other commands to them."""
+
+import fcntl
+import os
+import secrets
+import shlex
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+import barrow
+from barrow.config import Settings
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    settings: dict[str, str]
+
+    @property
+    def env_file(self) -> Path:
+        return self.path / "env"
+
+    @property
+    def redis_config(self) -> Path:
+        return self.path / "redis.conf"
+
+
+@contextmanager
+def occupied(path: Path, pipelines: Sequence[str]) -> Iterator[Folder]:
+    """The folder, set up, and barred to another `barrow dev`. The lock ends with the process."""
+    with ExitStack() as held:
+        try:
+            path.mkdir(mode=0o700, exist_ok=True)
+            fcntl.flock(held.enter_context((path / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            folder = _set_up(path, pipelines)
+        except BlockingIOError:
+            raise barrow.BarrowError(
+                f"another `barrow dev` is running in {path.parent}: stop it, or use another folder"
+            ) from None
+        except OSError as error:
+            raise barrow.BarrowError(
+                f"cannot write to {path}: {error.strerror}; run `barrow dev` in another folder"
+            ) from None
+        yield folder
+
+
+def free_address(preferred: str) -> str:
+    """The preferred address if nothing listens there, or else any free one on loopback."""
+    try:
+        return _bindable(preferred)
+    except (OSError, ValueError):
+        return _bindable("127.0.0.1:0")
+
+
+def _set_up(path: Path, pipelines: Sequence[str]) -> Folder:
+    # Secrets and Redis's port stay the same from run to run, so that a shell that has them still works.
+    password = _remembered(path / "redis-password", secrets.token_hex(16))
+    redis_address = free_address(_remembered(path / "redis-address", "127.0.0.1:0"))
+    token = barrow.settings().admin_token or _remembered(path / "admin-token", secrets.token_hex(16))
+    folder = Folder(
+        path,
+        {
+            "BARROW_REDIS_URL": f"redis://default:{password}@{redis_address}/0",
+            "BARROW_DATABASE_URL": f"sqlite:///{quote(str(path / 'barrow.db'))}",
+            "BARROW_PIPELINES": ",".join(pipelines),
+            "BARROW_ADMIN_BIND": _admin_address(),
+            "BARROW_ADMIN_TOKEN": token,
+        },
+    )
+    _write(path / ".gitignore", "*")
+    _write(path / "redis-address", redis_address)
+    _write(folder.env_file, *(f"export {name}={shlex.quote(v)}" for name, v in folder.settings.items()))
+    _write(
+        folder.redis_config,
+        "bind 127.0.0.1",
+        f"port {redis_address.rpartition(':')[2]}",
+        f"requirepass {password}",
+        "appendonly yes",
+        "appendfsync always",
+        'save ""',
+        "logfile redis.log",
+    )
+    return folder
+
+
+def _admin_address() -> str:
+    if not os.environ.get("BARROW_ADMIN_BIND", "").strip():
+        return free_address(Settings().admin_bind)
+    bind = barrow.settings().admin_bind
+    try:
+        return _bindable(bind)
+    except (OSError, ValueError) as error:
+        raise barrow.ConfigError(
+            f"cannot listen on {bind}: {error}; unset BARROW_ADMIN_BIND, and a free port is chosen"
+        ) from None
+
+
+def _bindable(address: str) -> str:
+    """The address, with a real port in place of 0. Raises if it cannot be listened on."""
+    parts = urlsplit(f"//{address}")
+    if parts.hostname is None or parts.port is None:
+        raise ValueError("expected a host and a port, like 127.0.0.1:8080")
+    family = socket.AF_INET6 if ":" in parts.hostname else socket.AF_INET
+    with socket.create_server((parts.hostname, parts.port), family=family) as probe:
+        return f"{address.rpartition(':')[0]}:{probe.getsockname()[1]}"
+
+
+def _remembered(file: Path, first_value: str) -> str:
+    if not (file.exists() and file.read_text().strip()):
+        _write(file, first_value)
+    return file.read_text().strip()
+
+
+def _write(file: Path, *lines: str) -> None:
+    file.touch(mode=0o600)
+    file.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")

@@ -1,0 +1,100 @@
+"""Redis, the worker and the sidecar: started in that order, and stopped in the reverse."""
+
+import shlex
+import shutil
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import anyio
+import click
+import redis
+
+import barrow
+from barrow.cli.dev.children import child
+from barrow.cli.dev.demos import Show
+from barrow.cli.dev.folder import Folder
+from barrow.cli.dev.sidecar import Sidecar, until
+
+# -P: a file in the working directory must not stand in for one of barrow's imports.
+_PYTHON = (sys.executable, "-P", "-u", "-m")
+
+
+def require_redis_server() -> None:
+    if not shutil.which("redis-server"):
+        raise barrow.ConfigError(
+            "redis-server is not on PATH: run `apt-get install redis-server` or `brew install redis`"
+        )
+
+
+async def run(folder: Folder, items: Sequence[object], backend: str, shows: Sequence[Show]) -> None:
+    """Run until a signal, or until a child ends. The first signal drains; the second stops at once."""
+    running, hurry = anyio.CancelScope(), anyio.Event()
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_obey, signals, running, hurry)
+            with running:
+                await _serve(folder, items, backend, shows, hurry)
+            tasks.cancel_scope.cancel()
+
+
+async def _obey(signals: AsyncIterator[int], running: anyio.CancelScope, hurry: anyio.Event) -> None:
+    await anext(signals)
+    running.cancel()
+    await anext(signals)
+    hurry.set()
+
+
+async def _serve(
+    folder: Folder, items: Sequence[object], backend: str, shows: Sequence[Show], hurry: anyio.Event
+) -> None:
+    pipelines = [item for item in items if isinstance(item, barrow.Pipeline)]
+    redis_name = f"redis-server, whose log is {folder.path / 'redis.log'},"
+    async with child(redis_name, ["redis-server", str(folder.redis_config)], hurry, folder.path):
+        await _until_true("Redis to start", _redis_answers)
+        async with (
+            child("the worker", [*_PYTHON, "barrow", "run", "--backend", backend], hurry) as worker,
+            child("the sidecar", [*_PYTHON, "barrow_admin"], hurry),
+            Sidecar.connect() as sidecar,
+        ):
+            await _until_true("the worker to start", partial(_is_serving, worker.pid, pipelines))
+            await until("the sidecar to start", sidecar.is_ready)
+            for show in shows:
+                await show(sidecar)
+            _announce(folder)
+            await anyio.sleep_forever()
+
+
+async def _until_true(what: str, blocking_check: Callable[[], bool]) -> None:
+    await until(what, partial(anyio.to_thread.run_sync, blocking_check))
+
+
+def _redis_answers() -> bool:
+    with suppress(redis.RedisError), redis.Redis.from_url(barrow.settings().redis_url) as client:
+        return bool(client.ping())
+    return False
+
+
+def _is_serving(pid: int, pipelines: "list[barrow.Pipeline[Any]]") -> bool:
+    return all(any(worker.pid == pid for worker in each.source.workers()) for each in pipelines)
+
+
+def _announce(folder: Folder) -> None:
+    settings = barrow.settings()
+    click.secho(f"\nbarrow is running {', '.join(settings.pipelines)}. Ctrl-C stops it.", bold=True)
+    click.echo(f"  Sidecar  http://{settings.admin_bind}")
+    click.echo(f"  Token    {settings.admin_token}")
+    click.echo("\nTo reach it from another shell:")
+    click.echo(f"  . {shlex.quote(str(folder.env_file))}")
+    click.echo(f"  {_own_command()} status")
+    click.echo(
+        f'  curl -H "Authorization: Bearer $BARROW_ADMIN_TOKEN" http://{settings.admin_bind}/api/admin/queues\n'
+    )
+
+
+def _own_command() -> str:
+    """`make demo` runs barrow from an environment that is not on PATH."""
+    return "barrow" if shutil.which("barrow") else f"{shlex.quote(sys.executable)} -m barrow"
