@@ -46,9 +46,15 @@ _FIELDS = {_variable(field.name): field for field in msgspec.structs.fields(Sett
 
 
 def settings() -> Settings:
-    """The settings as the environment has them now. An empty variable counts as unset."""
-    given = {variable: os.environ.get(variable, "").strip() for variable in _FIELDS}
-    return Settings(**{_FIELDS[name].name: _parse(name, text) for name, text in given.items() if text})
+    """The settings as the environment has them now."""
+    return Settings(**{field.name: setting(field.name) for field in _FIELDS.values()})
+
+
+def setting(name: str) -> Any:
+    """One field of `settings()`. An empty variable counts as unset."""
+    variable = _variable(name)
+    text = os.environ.get(variable, "").strip()
+    return _parse(variable, text) if text else _FIELDS[variable].default
 
 
 def unknown_variables() -> dict[str, str]:

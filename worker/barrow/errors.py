@@ -1,5 +1,9 @@
 """The errors that barrow raises, and the ones a handler raises to steer its job."""
 
+from collections.abc import Callable
+
+_LONGEST_DELAY = 100 * 365 * 24 * 3600
+
 
 class BarrowError(Exception):
     """A problem that its one line of text explains: the cause, and what to do."""
@@ -10,11 +14,23 @@ class ConfigError(BarrowError):
 
 
 class Unavailable(BarrowError):
-    """A store cannot serve now. A job that ends with this waits, and spends no attempt."""
+    """A store cannot serve now. A job that ends with this waits, and spends no attempt.
 
-    def __init__(self, store: str, cause: object) -> None:
+    `probe` raises this error again for as long as the outage lasts.
+    """
+
+    def __init__(self, store: str, cause: object, probe: Callable[[], object] | None = None) -> None:
         super().__init__(f"{store} is unavailable: {' '.join(str(cause).split())}")
         self.store = store
+        self.probe = probe
+
+
+class Disrupted(Unavailable):
+    """The database is up, but this transaction fell to a deadlock or lost its connection."""
+
+
+class Busy(BarrowError):
+    """A transaction waited too long for a lock."""
 
 
 class Reject(BarrowError):
@@ -30,4 +46,10 @@ class Postpone(Exception):
 
     def __init__(self, seconds: float, reason: str = "postponed") -> None:
         super().__init__(reason)
-        self.seconds = seconds
+        self.seconds = checked_delay(seconds)
+
+
+def checked_delay(seconds: float) -> float:
+    if not 0 <= seconds <= _LONGEST_DELAY:  # also false for NaN
+        raise ValueError(f"a delay is from 0 seconds to 100 years, not {seconds!r}")
+    return seconds

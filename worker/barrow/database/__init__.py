@@ -1,0 +1,47 @@
+"""The database that BARROW_DATABASE_URL names."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+
+from sqlalchemy import Connection, make_url
+from sqlalchemy.exc import ArgumentError
+
+from barrow.config import setting
+from barrow.database.postgresql import PostgreSQL
+from barrow.database.sqlite import SQLite
+from barrow.database.transactions import Database
+from barrow.errors import ConfigError
+
+_EXAMPLES = "postgresql://user:password@host/name or sqlite:///barrow.db"
+
+
+def database() -> Database:
+    url = setting("database_url")
+    if url is None:
+        raise ConfigError(f"a database is needed: set BARROW_DATABASE_URL, as in {_EXAMPLES}")
+    return _open(url)
+
+
+def transaction(
+    *, read_only: bool = False, lock_timeout: float | None = None
+) -> AbstractContextManager[Connection]:
+    """A transaction that commits when its block ends, and then sends what the block enqueued.
+
+    An outage raises `Unavailable`, and waiting longer than `lock_timeout` for a lock raises `Busy`.
+    """
+    return database().transaction(read_only=read_only, lock_timeout=lock_timeout)
+
+
+@cache
+def _open(text: str) -> Database:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise ConfigError(f"BARROW_DATABASE_URL is not a URL like {_EXAMPLES}") from None
+    match url.get_backend_name().lower():
+        case "postgres" | "postgresql":
+            return PostgreSQL(url)
+        case "sqlite":
+            return SQLite(url)
+        case other:
+            raise ConfigError(f"BARROW_DATABASE_URL names {other}, but barrow needs {_EXAMPLES}")

@@ -1,0 +1,120 @@
+"""PostgreSQL, directly or behind PgBouncer: nothing here outlives its transaction."""
+
+import os
+import re
+import socket
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import URL, Connection, Double, NullPool, create_engine, literal_column, text
+from sqlalchemy.exc import DBAPIError
+
+from barrow.database.transactions import CANNOT_END, Database, Owner, Transaction, Trouble
+from barrow.errors import ConfigError, Unavailable
+
+_NETWORK = {
+    "connect_timeout": "3",
+    "keepalives_idle": "3",
+    "keepalives_interval": "1",
+    "keepalives_count": "5",
+    "tcp_user_timeout": "8000",
+}
+_TROUBLES = {
+    "55P03": Trouble.LOCK_WAIT,
+    "40P01": Trouble.DEADLOCK,
+    "40001": Trouble.DEADLOCK,  # a serialization failure
+    "25006": Trouble.READ_ONLY,
+    "53100": Trouble.OUTAGE,  # the disk is full
+    "58030": Trouble.OUTAGE,  # an I/O error
+}
+_IN_TRANSACTION = 2  # libpq's PQTRANS_INTRANS
+_LONGEST_TIMEOUT_MS = 2**31 - 1
+_MISCONFIGURED = re.compile(
+    "authentication failed|does not exist|no password|pg_hba|invalid connection option"
+)
+
+# COMMIT runs the query of a cursor WITH HOLD, and this one fails. barrow closes it before its own COMMIT.
+_GUARD = (
+    f"declare barrow_guard cursor with hold for select ('{CANNOT_END}' || left('', pg_backend_pid()))::int"
+)
+_END_SESSIONS = text(
+    "select pg_terminate_backend(pid) from pg_stat_activity"
+    " where usename = session_user and application_name ^@ any(:marks)"
+)
+
+
+class PostgreSQL(Database):
+    now = literal_column("date_part('epoch', statement_timestamp())", Double)
+    single_writer = False
+
+    def __init__(self, url: URL) -> None:
+        url = url.set(drivername="postgresql+psycopg", query={**_NETWORK, **url.query})
+        # PgBouncer may send a statement to a session that never prepared it.
+        options = {"prepare_threshold": None}
+        super().__init__(
+            create_engine(url, connect_args=options, pool_size=32, max_overflow=-1, pool_use_lifo=True)
+        )
+        self._fresh = create_engine(url, connect_args=options, poolclass=NullPool)
+
+    def end_sessions(self, marks: Collection[str]) -> None:
+        self._ask_afresh(_END_SESSIONS, marks=list(marks))
+
+    def probe(self) -> None:
+        if self._ask_afresh(text("show transaction_read_only")) == "on":
+            raise self._outage("the server is read-only")
+
+    def check(self) -> None:
+        try:
+            self.probe()
+        except Unavailable as error:
+            if _MISCONFIGURED.search(str(error)):
+                raise ConfigError(f"{error}; check BARROW_DATABASE_URL") from None
+            raise
+
+    def _ask_afresh(self, statement: Any, **parameters: object) -> object:
+        try:
+            with self._fresh.connect() as db:
+                return db.scalar(statement, parameters)
+        except DBAPIError as error:
+            raise self._outage(error) from error
+
+    def _start(self, db: Transaction, owner: Owner, read_only: bool) -> None:
+        statements = ["set transaction read only"] if read_only else []
+        if db.lock_timeout is not None:
+            statements.append(f"set local lock_timeout = {_milliseconds(db.lock_timeout)}")
+        if owner.timeout is not None:
+            # The server's own limits, for when nobody is left to end the session.
+            limit = _milliseconds(owner.timeout + 10)
+            statements.append(f"set local application_name = '{owner.mark}'")
+            statements.append(f"set local idle_in_transaction_session_timeout = {limit}")
+        db.exec_driver_sql("; ".join([*statements, _GUARD]))
+
+    def _commit(self, db: Transaction) -> None:
+        try:
+            db.exec_driver_sql("close barrow_guard; commit")
+        except DBAPIError as error:
+            if (
+                getattr(error.orig, "sqlstate", None) == "34000"
+            ):  # no such cursor: this is a later transaction
+                db.commit()
+            raise
+        Connection.commit(db)
+
+    def _lift_guard(self, db: Transaction) -> None:
+        """A rollback takes the cursor with it."""
+
+    def _is_intact(self, db: Transaction) -> bool:
+        return bool(db.driver.pgconn.transaction_status == _IN_TRANSACTION)
+
+    def _cut(self, db: Transaction) -> None:
+        already_closed = self.engine.dialect.loaded_dbapi.Error
+        with suppress(OSError, already_closed), socket.socket(fileno=os.dup(db.driver.fileno())) as line:
+            line.shutdown(socket.SHUT_RDWR)
+
+    def _trouble(self, error: DBAPIError) -> Trouble | None:
+        return _TROUBLES.get(getattr(error.orig, "sqlstate", ""))
+
+
+def _milliseconds(seconds: float) -> int:
+    return max(1, round(min(seconds * 1000, _LONGEST_TIMEOUT_MS)))  # 0 would mean no limit

@@ -1,0 +1,1 @@
+"""The engine. Start reading at worker.py, then consume.py."""

@@ -1,0 +1,197 @@
+"""What one pipeline holds in this worker, from claim to settlement.
+
+    receiver → backlog → running → failures → outcomes → settler
+                                 ↘__________↗
+
+Handlers' threads call `start`, `finish` and `fail` too. That needs no lock, since each step is one atomic
+operation on a deque, dict or list: whoever takes a claim out of `running` is the one who ends it.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+import anyio
+from msgspec.structs import replace
+
+from barrow.database.transactions import Owner
+from barrow.engine.bell import Bell
+from barrow.engine.jobs import Claim
+from barrow.engine.outcomes import DONE, RELEASED, Outcome
+from barrow.errors import Disrupted
+
+T = TypeVar("T")
+
+_AHEAD_SECONDS = 0.02
+_MOST_AHEAD = 4_000
+_MOST_BYTES = 16 * 1024 * 1024
+
+
+class Slot(Owner):
+    """One runner's turn at the backlog: what the watchdog needs in order to stop it."""
+
+    scope: anyio.CancelScope | None = None
+    current: Claim | None = None  # in a shared transaction, the job whose handler is running
+
+
+class Rerun(Exception):
+    """Ends a job that fell with its group. It runs again at once, for free, with at most `company` jobs."""
+
+    def __init__(self, company: int | None) -> None:
+        self.company = company
+
+
+class Holdings:
+    def __init__(self, slots: int, slot_size: int, claim_ahead: bool) -> None:
+        self.backlog: deque[Claim] = deque()
+        self.running: dict[Claim, Slot] = {}
+        self.stuck: set[Slot] = set()  # their jobs were given up, but their handlers have not returned
+        self.held = 0
+        self._failures: list[tuple[Claim, BaseException]] = []
+        self._outcomes: list[tuple[Claim, Outcome]] = []
+        self._slots, self._slot_size, self._claim_ahead = slots, slot_size, claim_ahead
+        self._bytes = self._closings = 0
+        self._recent, self._recent_at = 0.0, anyio.current_time()
+        self._arrived = Bell()
+        self.ended = Bell()
+        self.changed = Bell()
+
+    # The receiver's side
+
+    async def room(self) -> int:
+        """Wait until more can be claimed, and say how many."""
+        await self.changed.until(lambda: self._room() > 0)
+        return max(1, self._room())
+
+    def admit(self, claims: list[Claim]) -> None:
+        self.hold(claims)
+        if self._closings:
+            self.hand_back(claims)
+        else:
+            self.backlog.extend(claims)
+            self._arrived.ring()
+
+    def hold(self, claims: list[Claim]) -> None:
+        self.held += len(claims)
+        self._bytes += sum([len(claim.body) for claim in claims])
+        self.changed.ring()
+
+    def hand_back(self, claims: list[Claim]) -> None:
+        self._outcomes += [(claim, RELEASED) for claim in claims]
+        self.ended.ring()
+
+    def shed(self, keep: int | None = None) -> None:
+        """Hand back the end of the backlog: by default, what would not start soon."""
+        if keep is None:
+            keep = 0 if self._closings else max(0, self._wanted() - len(self.running))
+        with suppress(IndexError):  # a thread took the last one
+            while len(self.backlog) > keep:
+                self.hand_back([self.backlog.pop()])
+
+    def close(self) -> None:
+        """Start no more jobs."""
+        self._closings += 1
+        self.shed()
+
+    @contextmanager
+    def closed(self) -> Iterator[None]:
+        self.close()
+        try:
+            yield
+        finally:
+            self._closings -= 1
+            self.changed.ring()
+
+    async def until_empty(self) -> None:
+        await self.changed.until(lambda: self.held == 0)
+
+    def _room(self) -> int:
+        if self._closings or (self._bytes > _MOST_BYTES and self.backlog):
+            return 0
+        return self._wanted() - self.held
+
+    def _wanted(self) -> int:
+        """Enough to fill the slots, and as many more as have finished in the last few milliseconds."""
+        ahead = min(int(self._recently_done()), _MOST_AHEAD) if self._claim_ahead else 0
+        return (self._slots - len(self.stuck)) * self._slot_size + ahead
+
+    def _recently_done(self) -> float:
+        return self._recent * math.exp((self._recent_at - anyio.current_time()) / _AHEAD_SECONDS)
+
+    # The runners' side
+
+    async def until_work(self) -> None:
+        await self._arrived.until(lambda: self.backlog)
+
+    def start(self, slot: Slot) -> Claim | None:
+        try:
+            claim = self.backlog.popleft()
+        except IndexError:
+            return None
+        self.running[claim] = slot
+        slot.worker = claim.worker
+        return claim
+
+    def finish(self, claim: Claim) -> None:
+        if self.running.pop(claim, None):
+            self._outcomes.append((claim, DONE))
+
+    def fail(self, claim: Claim, error: BaseException) -> bool:
+        """False if somebody else has ended it."""
+        if not self.running.pop(claim, None):
+            return False
+        error = claim.interruption or error
+        # A copy runs again, because a stuck thread may still have the original.
+        if isinstance(error, Rerun):
+            self.backlog.appendleft(replace(claim, deadline=None, interruption=None, company=error.company))
+        elif isinstance(error, Disrupted) and not claim.pardoned:
+            self.backlog.appendleft(replace(claim, deadline=None, pardoned=True))
+        else:
+            self._failures.append((claim, error))
+        return True
+
+    def refuse(self, claim: Claim, error: BaseException) -> None:
+        """Fail a claim that never started."""
+        self._failures.append((claim, error))
+        self.ended.ring()
+
+    def end_turn(self, slot: Slot) -> None:
+        if slot in self.stuck:
+            self.stuck.remove(slot)
+            self.changed.ring()
+        self.announce()
+
+    def announce(self) -> None:
+        """Tell the event loop's tasks what threads have done, since a thread cannot ring."""
+        self.ended.ring()
+        if self.backlog:
+            self._arrived.ring()
+
+    # The reviewer's and the settler's side
+
+    async def failures(self) -> list[tuple[Claim, BaseException]]:
+        await self.ended.until(lambda: self._failures)
+        return _take_all(self._failures)
+
+    def conclude(self, claim: Claim, outcome: Outcome) -> None:
+        self._outcomes.append((claim, outcome))
+        self.ended.ring()
+
+    async def outcomes(self) -> list[tuple[Claim, Outcome]]:
+        await self.ended.until(lambda: self._outcomes)
+        return _take_all(self._outcomes)
+
+    def settled(self, outcomes: list[tuple[Claim, Outcome]]) -> None:
+        self.held -= len(outcomes)
+        self._bytes -= sum([len(claim.body) for claim, _ in outcomes])
+        finished = len([None for _, outcome in outcomes if outcome is not RELEASED])
+        self._recent, self._recent_at = self._recently_done() + finished, anyio.current_time()
+        self.changed.ring()
+
+
+def _take_all(items: list[T]) -> list[T]:
+    taken = items.copy()
+    del items[: len(taken)]  # a thread may have added more since
+    return taken

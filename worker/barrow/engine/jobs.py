@@ -1,0 +1,48 @@
+"""A message on its way through a worker: the claim that the engine holds, and the job that a handler sees."""
+
+from contextvars import Context, ContextVar
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from barrow.engine.outcomes import RetryPolicy
+
+M = TypeVar("M")
+
+
+class Job(Struct, Generic[M]):
+    id: str
+    message: M
+    attempt: int = 1
+
+
+class Claim(Struct, eq=False):
+    """A worker's sole right to settle one message."""
+
+    id: str
+    body: bytes
+    worker: str  # the name under which it was claimed
+    receipt: Any  # whatever the source needs to settle it
+    attempt: int = 1
+    crashes: int = 0
+    # A message that brings its own limits overrides the pipeline's.
+    timeout: float | None = None
+    retry: RetryPolicy | None = None
+
+    # The rest is the engine's.
+    job: Job[Any] | None = None
+    deadline: float | None = None
+    interruption: BaseException | None = None
+    company: int | None = None  # the largest group it may run in, after one failed
+    pardoned: bool = False  # has had its free run after a deadlock or a lost connection
+
+
+current_pipeline: ContextVar[str] = ContextVar("barrow.pipeline")
+current_job: ContextVar[Job[Any]] = ContextVar("barrow.job")
+
+
+def context_for(job: Job[Any], inherited: Context) -> Context:
+    """A context of the job's own, so that what its handler sets never reaches the next job."""
+    context = inherited.copy()
+    context.run(current_job.set, job)
+    return context

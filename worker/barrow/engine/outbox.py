@@ -1,0 +1,142 @@
+"""Messages that are sent if and only if a transaction commits."""
+
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+from typing import Any
+from weakref import WeakValueDictionary
+
+import anyio
+import sqlalchemy as sa
+import structlog
+from sqlalchemy import Connection
+
+from barrow.database import database
+from barrow.database.transactions import Transaction
+from barrow.engine.outages import is_down, outlast
+from barrow.engine.source import Source
+from barrow.engine.threads import in_thread
+from barrow.errors import Busy, Unavailable
+
+log = structlog.get_logger()
+
+_POLL_SECONDS = 0.5
+_MOST_ROWS = 1_000
+_MOST_BYTES = 8 * 1024 * 1024
+
+table = sa.Table(
+    "barrow_outbox",
+    sa.MetaData(),
+    sa.Column("position", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("id", sa.Text),
+    sa.Column("queue", sa.Text),
+    sa.Column("body", sa.LargeBinary),
+    sa.Column("due_at", sa.Double),
+)
+_INSERT = table.insert().returning(table.c.position)
+
+# The queues of every pipeline that this process has declared. It relays for those it only writes to as well.
+destinations: WeakValueDictionary[str, Source] = WeakValueDictionary()
+
+
+class _Sending:
+    """Sends one queue's rows as soon as the transaction that wrote them has committed."""
+
+    def __init__(self, source: Source, first: int) -> None:
+        self.source, self.first, self.last = source, first, first
+
+    def __call__(self) -> None:
+        try:
+            if is_down(self.source.store):
+                raise Unavailable(self.source.store, "it has not come back yet")
+            while send(self.source, table.c.position.between(self.first, self.last), wait=True):
+                pass
+        except (Unavailable, Busy) as error:
+            log.error("messages wait in the outbox", queue=self.source.address, error=str(error))
+
+
+def write(db: Connection, source: Source, bodies: Sequence[bytes], delay: float) -> None:
+    due_at = db.execute(sa.select(database().now)).scalar_one() + delay if delay else None
+    batch = uuid.uuid4().hex
+    rows = [
+        {"id": f"{batch}-{number}", "queue": source.address, "body": body, "due_at": due_at}
+        for number, body in enumerate(bodies)
+    ]
+    positions = db.execute(_INSERT, rows).scalars().all()
+    if isinstance(db, Transaction):  # the rows of any other transaction are left to the relay
+        planned = (each for each in db.after_commit if isinstance(each, _Sending) and each.source is source)
+        if (sending := next(planned, None)) is None:
+            db.after_commit.append(sending := _Sending(source, min(positions)))
+        sending.last = max(positions)
+
+
+def send(source: Source, among: sa.ColumnElement[bool], *, wait: bool) -> bool:
+    """Send the oldest rows and delete them. True if there may be more. Without `wait`, skip locked rows."""
+    if database().single_writer:
+        source.counts()  # find out that it is down before taking the only write lock
+    ours = table.c.queue == source.address
+    sizes = sa.select(table.c.position, sa.func.length(table.c.body)).where(ours, among)
+    oldest = sizes.order_by(table.c.position).limit(_MOST_ROWS).with_for_update(skip_locked=not wait)
+    with database().transaction(lock_timeout=2) as db:
+        found = db.execute(oldest).tuples().all()
+        if not (taken := _within_budget(found)):
+            return False
+        delay = sa.func.coalesce(table.c.due_at - database().now, 0).label("delay")
+        deletion = table.delete().where(table.c.position.in_(taken))
+        rows = sorted(db.execute(deletion.returning(table.c.position, table.c.id, table.c.body, delay)))
+        for seconds, alike in groupby(rows, key=lambda row: max(row.delay, 0)):
+            _, ids, bodies, _ = zip(*alike, strict=True)
+            source.send(bodies, seconds, ids)
+    return len(found) == _MOST_ROWS or len(taken) < len(found)
+
+
+def _within_budget(sizes: Iterable[tuple[int, int]]) -> list[int]:
+    positions, total = [], 0
+    for position, size in sizes:
+        if total > _MOST_BYTES:
+            break
+        positions.append(position)
+        total += size
+    return positions
+
+
+async def relay_forever(sources: Iterable[Source]) -> None:
+    """Send the rows that their writers could not, each queue by itself so that one outage stops no other."""
+    named = {source.address: source for source in sources}
+    busy: set[str] = set()
+
+    async def relay(source: Source) -> None:
+        with suppress(Busy):
+            while await outlast(
+                partial(in_thread, partial(send, source, sa.true(), wait=False), abandon=True)
+            ):
+                pass
+        busy.remove(source.address)
+
+    while not await outlast(partial(in_thread, _exists, abandon=True)):  # noqa: ASYNC110 (not migrated yet)
+        await anyio.sleep(5)
+    async with anyio.create_task_group() as relays:
+        while True:
+            known = {**destinations, **named}
+            for address in await outlast(partial(in_thread, _with_rows, known.keys() - busy, abandon=True)):
+                busy.add(address)
+                relays.start_soon(relay, known[address])
+            await anyio.sleep(_POLL_SECONDS)
+
+
+def _exists() -> bool:
+    with database().transaction(read_only=True) as db:
+        return sa.inspect(db).has_table(table.name)
+
+
+def _with_rows(addresses: set[str]) -> list[str]:
+    first: Any = sa.select(table.c.queue).order_by(table.c.queue, table.c.position).limit(1)
+    found = []
+    with suppress(Busy), database().transaction(read_only=True) as db:
+        address = db.scalar(first)
+        while address is not None:  # hop from queue to queue through the index, however many rows there are
+            found.append(address)
+            address = db.scalar(first.where(table.c.queue > address))
+    return [address for address in found if address in addresses]

@@ -1,0 +1,121 @@
+"""A pipeline: a source, a way to run its jobs, and the policy for their failures."""
+
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
+
+from msgspec.structs import replace
+from sqlalchemy import Connection, Table
+
+from barrow.codec import Codec, checked_size
+from barrow.database import database
+from barrow.database.schema import require_tables
+from barrow.engine import outbox
+from barrow.engine.holdings import Holdings
+from barrow.engine.jobs import Claim, Job
+from barrow.engine.outages import PAUSE_SECONDS
+from barrow.engine.outcomes import Backoff, RetryPolicy
+from barrow.engine.source import Source
+from barrow.engine.threads import in_thread
+from barrow.errors import ConfigError, checked_delay
+
+M = TypeVar("M")
+
+
+class Servable(Protocol):
+    """A pipeline, or a periodic job."""
+
+    @property
+    def name(self) -> str: ...
+
+    def pipelines(self) -> "list[Pipeline[Any]]": ...
+
+
+@dataclass(eq=False, kw_only=True)
+class Pipeline(Generic[M]):
+    name: str
+    source: Source
+    codec: Codec[M]
+    run_jobs: "Callable[[Pipeline[M], Holdings], Coroutine[Any, Any, None]]"
+    concurrency: int = 16
+    slot_size: int = 1  # how many jobs the handler takes in one call
+    retry: RetryPolicy = field(default=Backoff(10, 30, 60))
+    timeout: float = 300
+    key: Callable[[M], object] | None = None
+    retry_count: str | None = None
+    claim_ahead: bool = True
+    error_pause: float = PAUSE_SECONDS
+    tables: Sequence[Table] = ()
+    periodic: Sequence[Any] = ()
+    on_start: Callable[[Connection], object] | None = None
+    on_dead: Callable[[Job[M], str, Connection], object] | None = None
+    log_fields: Callable[[M], Mapping[str, object]] | None = None
+
+    def __post_init__(self) -> None:
+        for option, value in {"concurrency": self.concurrency, "size": self.slot_size}.items():
+            if not isinstance(value, int) or not 1 <= value <= 100_000:
+                raise ConfigError(f"{self.name}: {option} is from 1 to 100,000, not {value!r}")
+        if not isinstance(self.timeout, int | float) or not self.timeout > 0:
+            raise ConfigError(f"{self.name}: timeout is a number of seconds above 0, not {self.timeout!r}")
+        if not hasattr(self.retry, "delay"):
+            raise ConfigError(
+                f"{self.name}: retry is a policy such as Backoff(10, 30, 60), not {self.retry!r}"
+            )
+        if self.retry_count and self.retry_count not in getattr(self.codec.type, "__struct_fields__", ()):
+            raise ConfigError(f"{self.name}: retry_count names {self.retry_count!r}, no field of its Struct")
+        outbox.destinations[self.source.address] = self.source
+
+    def enqueue(self, message: M, delay: float = 0, db: Connection | None = None) -> None:
+        """Send a message, now or in `delay` seconds. With `db`, if and only if that transaction commits."""
+        self.enqueue_bodies([self.codec.encode(message)], delay, db)
+
+    def enqueue_many(self, messages: Iterable[M], delay: float = 0, db: Connection | None = None) -> None:
+        self.enqueue_bodies(map(self.codec.encode, messages), delay, db)
+
+    async def enqueue_async(self, message: M, delay: float = 0, db: Connection | None = None) -> None:
+        await self.enqueue_many_async([message], delay, db)
+
+    async def enqueue_many_async(
+        self, messages: Iterable[M], delay: float = 0, db: Connection | None = None
+    ) -> None:
+        await in_thread(partial(self.enqueue_many, list(messages), delay, db))
+
+    def enqueue_bodies(self, bodies: Iterable[bytes], delay: float = 0, db: Connection | None = None) -> None:
+        checked, delay = list(map(checked_size, bodies)), checked_delay(delay)
+        if checked and db is None:
+            self.source.send(checked, delay)
+        elif checked and db is not None:
+            outbox.write(db, self.source, checked, delay)
+
+    def pipelines(self) -> "list[Pipeline[Any]]":
+        return [self, *(pipeline for job in self.periodic for pipeline in job.pipelines())]
+
+    @property
+    def needs_database(self) -> bool:
+        return bool(self.tables or self.on_start or self.on_dead)
+
+    def check(self) -> list[str]:
+        """Raise `ConfigError` if it cannot run, and return warnings."""
+        if self.needs_database:
+            database().check()
+            with database().transaction() as db:
+                require_tables(db, self.tables)
+                if self.on_start:
+                    self.on_start(db)
+        return self.source.check()
+
+    def open(self, claim: Claim) -> Job[M]:
+        """Read a claim's message."""
+        message = self.codec.decode(claim.body)
+        if self.retry_count:
+            claim.attempt = max(claim.attempt, getattr(message, self.retry_count) + 1)
+        key = self.key(message) if self.key else None
+        claim.job = job = Job(claim.id if key is None else str(key), message, claim.attempt)
+        return job
+
+    def body_for_retry(self, claim: Claim, job: Job[Any]) -> bytes | None:
+        """The message as its handler left it, with this attempt counted, if it keeps its own count."""
+        if self.retry_count is None:
+            return None
+        return self.codec.rewrite(claim.body, replace(job.message, **{self.retry_count: claim.attempt}))

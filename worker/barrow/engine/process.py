@@ -1,0 +1,59 @@
+"""A worker as a whole process: signals in, exit status out."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Iterable
+
+import anyio
+import structlog
+
+from barrow.config import settings
+from barrow.engine.pipeline import Servable
+from barrow.engine.shutdown import Shutdown
+from barrow.engine.worker import work
+
+log = structlog.get_logger()
+
+_LAST_RESORT_SECONDS = 4.5  # after the grace time; Kubernetes allows 30 s in all by default
+
+
+def run(items: Iterable[Servable], backend: str = "trio") -> None:
+    gc.freeze()  # what is loaded by now lives for good, so the collector need not visit it
+    anyio.run(_work_until_signalled, items, backend=backend)
+
+
+async def _work_until_signalled(items: Iterable[Servable]) -> None:
+    shutdown = Shutdown()
+    # The receiver stays open to the end, or a late signal would kill the process as it settles.
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_follow, signals, shutdown)
+            await work(items, shutdown)
+            tasks.cancel_scope.cancel()
+
+
+async def _follow(signals: AsyncIterator[signal.Signals], shutdown: Shutdown) -> None:
+    grace = settings().grace_seconds
+    log.info("draining", signal=(await anext(signals)).name, grace_seconds=grace)
+    shutdown.draining.set()
+    _exit_at_the_latest(grace + _LAST_RESORT_SECONDS)
+
+    log.info("stopping now", signal=(await anext(signals)).name)
+    shutdown.grace_over.set()
+    _exit_at_the_latest(_LAST_RESORT_SECONDS)
+
+
+def _exit_at_the_latest(seconds: float) -> None:
+    """A handler that ignores cancellation keeps its nursery open for ever. Its job is safe by then."""
+
+    def exit_now() -> None:
+        log.warning("exiting while a handler is still running")
+        sys.stdout.flush()
+        os._exit(0)
+
+    timer = threading.Timer(seconds, exit_now)
+    timer.daemon = True
+    timer.start()

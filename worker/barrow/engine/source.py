@@ -1,0 +1,90 @@
+"""All that the engine knows of a queue. Every call raises `Unavailable` while the queue's store is down."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Protocol
+
+from msgspec import Struct
+
+from barrow.engine.jobs import Claim
+from barrow.engine.outcomes import Outcome
+
+
+class Counts(Struct, frozen=True):
+    waiting: int
+    running: int
+    delayed: int
+    dead: int
+    paused: bool
+
+
+class WorkerInfo(Struct, frozen=True):
+    name: str
+    host: str
+    pid: int
+    running: int
+
+
+class DeadLetter(Struct, frozen=True):
+    id: str
+    body: bytes
+    error: str = ""
+    traceback: str = ""
+    attempt: int = 1
+    crashes: int = 0
+    died_at: datetime | None = None
+
+
+class Source(Protocol):
+    """A queue as producers and admins see it. These calls block."""
+
+    @property
+    def address(self) -> str:
+        """Names the queue in the inbox and outbox, so it never changes."""
+
+    @property
+    def store(self) -> str:
+        """The name that its `Unavailable` errors carry."""
+
+    @property
+    def remembered_days(self) -> int:
+        """How long after its first delivery a message can still come again."""
+
+    def check(self) -> list[str]:
+        """Raise `ConfigError` if it cannot work, and return warnings about what could lose messages."""
+
+    def send(self, bodies: Sequence[bytes], delay: float = 0, ids: Sequence[str] | None = None) -> None:
+        """With `ids`, these are the jobs' ids, however often they are sent."""
+
+    def counts(self) -> Counts: ...
+
+    def workers(self) -> list[WorkerInfo]: ...
+
+    def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
+        """Newest first."""
+
+    def set_paused(self, paused: bool) -> None: ...
+
+    def consumer(self) -> "Consumer": ...
+
+
+class Consumer(Protocol):
+    """A queue as one worker sees it. A call that failed is repeated, so each must be safe to run twice."""
+
+    async def receive(self, limit: int) -> list[Claim]:
+        """Claim up to `limit` messages, waiting briefly if there is none. Cancelling it loses nothing."""
+
+    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
+        """Store the outcomes, except those of claims that were lost."""
+
+    async def keep_alive(self) -> None:
+        """Keep this worker's claims, until cancelled, even while the event loop is blocked."""
+
+    def revoked(self, claim: Claim) -> BaseException | None:
+        """Why this job has to stop now, if it has to."""
+
+    async def upkeep(self) -> list[str]:
+        """Move due retries and recover dead workers' claims. Names the workers newly found dead."""
+
+    async def leave(self) -> None:
+        """Hand back whatever is still claimed."""

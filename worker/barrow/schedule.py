@@ -1,0 +1,73 @@
+"""Periodic jobs. Each is a pipeline whose messages are ticks, so it has every guarantee that a job has."""
+
+import inspect
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from cronsim import CronSim, CronSimError
+
+from barrow.config import setting
+from barrow.decorators import pipeline
+from barrow.engine.jobs import Job
+from barrow.engine.outcomes import Backoff, RetryPolicy
+from barrow.engine.pipeline import Pipeline
+from barrow.engine.threads import in_thread
+from barrow.errors import ConfigError
+from barrow.sources.redis_list.timetable import Timetable
+
+_RETRY = Backoff(10, 30, 60)
+
+
+class Periodic:
+    def __init__(
+        self, function: Callable[..., Any], cron: str, name: str, timeout: float, retry: RetryPolicy
+    ) -> None:
+        self.name, self.cron = name, cron
+        self._function = function
+        self._takes_tick = bool(inspect.signature(function).parameters)
+        try:
+            next(CronSim(cron, datetime.now(UTC)))
+        except (CronSimError, StopIteration) as error:
+            raise ConfigError(f"{name}: {cron!r} is not a schedule like '0 * * * *': {error}") from None
+
+        async def run_coroutine(job: Job[datetime]) -> None:
+            await self._call(job.message)
+
+        def run_function(job: Job[datetime]) -> object:
+            return self._call(job.message)
+
+        self.timetable = Timetable(name, self.latest_tick)
+        declare = pipeline(
+            self.timetable, name=name, concurrency=1, claim_ahead=False, timeout=timeout, retry=retry
+        )
+        self._pipeline = declare(run_coroutine if inspect.iscoroutinefunction(function) else run_function)
+
+    def latest_tick(self, now: datetime) -> datetime:
+        """The last tick up to and including `now`, by the clocks of BARROW_TIME_ZONE."""
+        local = (now + timedelta(seconds=1)).astimezone(setting("time_zone"))
+        return next(CronSim(self.cron, local, reverse=True))
+
+    def next_tick(self, now: datetime) -> datetime:
+        return next(CronSim(self.cron, now.astimezone(setting("time_zone"))))
+
+    async def run_now(self) -> None:
+        """Run it here, outside its schedule."""
+        now = datetime.now(UTC)
+        if inspect.iscoroutinefunction(self._function):
+            await self._call(now)
+        else:
+            await in_thread(self._call, now, abandon=True)
+
+    def pipelines(self) -> list[Pipeline[Any]]:
+        return [self._pipeline]
+
+    def _call(self, tick: datetime) -> Any:
+        return self._function(tick.astimezone(setting("time_zone"))) if self._takes_tick else self._function()
+
+
+def periodic(
+    cron: str, *, name: str | None = None, timeout: float = 3600, retry: RetryPolicy = _RETRY
+) -> Callable[[Callable[..., Any]], Periodic]:
+    """Run a function on one pod per tick. It may take the tick's time as its argument."""
+    return lambda function: Periodic(function, cron, name or function.__name__, timeout, retry)

@@ -1,0 +1,166 @@
+"""A source that lives in one process and keeps time by the event loop, so that it runs on a virtual clock."""
+
+import heapq
+import itertools
+import os
+import socket
+import uuid
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import anyio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from barrow.config import setting
+from barrow.engine.bell import Bell
+from barrow.engine.jobs import Claim
+from barrow.engine.outcomes import Dead, Outcome, Released, Retry, Withdrawn
+from barrow.engine.source import Consumer, Counts, DeadLetter, WorkerInfo
+
+_POLL_SECONDS = 0.25  # for what threads send, since they cannot ring
+
+
+class _Entry(Struct, frozen=True):
+    id: str
+    body: bytes
+    attempt: int = 1
+    crashes: int = 0
+
+
+class Memory:
+    store = "memory"
+    remembered_days = 7
+
+    def __init__(self, name: str = "queue") -> None:
+        self.address = f"memory:{name}"
+        self.waiting: deque[_Entry] = deque()
+        self.delayed: list[tuple[float, int, _Entry]] = []
+        self.dead: list[DeadLetter] = []
+        self.claims: dict[str, dict[int, _Entry]] = {}
+        self.leases: dict[str, float] = {}
+        self.paused = False
+        self.numbers = itertools.count()
+        self.changed = Bell()
+        self._time = 0.0
+
+    def check(self) -> list[str]:
+        return []
+
+    def send(self, bodies: Sequence[bytes], delay: float = 0, ids: Sequence[str] | None = None) -> None:
+        for job_id, body in zip(ids or [uuid.uuid4().hex for _ in bodies], bodies, strict=True):
+            self.add(_Entry(job_id, body), delay)
+
+    def counts(self) -> Counts:
+        running = sum(map(len, self.claims.values()))
+        return Counts(len(self.waiting), running, len(self.delayed), len(self.dead), self.paused)
+
+    def workers(self) -> list[WorkerInfo]:
+        live = [name for name, ends in self.leases.items() if ends > self.now()]
+        return [WorkerInfo(name, socket.gethostname(), os.getpid(), len(self.claims[name])) for name in live]
+
+    def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
+        return self.dead[::-1][offset : offset + limit]
+
+    def set_paused(self, paused: bool) -> None:
+        self.paused = paused
+
+    def consumer(self) -> Consumer:
+        return MemoryConsumer(self)
+
+    def now(self) -> float:
+        """The loop's time. Away from the loop, the last that was seen."""
+        with suppress(anyio.NoEventLoopError):
+            self._time = anyio.current_time()
+        return self._time
+
+    def add(self, entry: _Entry, delay: float) -> None:
+        if delay > 0:
+            heapq.heappush(self.delayed, (self.now() + delay, next(self.numbers), entry))
+        else:
+            self.waiting.append(entry)
+        with suppress(anyio.NoEventLoopError):
+            anyio.current_time()
+            self.changed.ring()
+
+    def promote(self) -> None:
+        while self.delayed and self.delayed[0][0] <= self.now():
+            self.waiting.append(heapq.heappop(self.delayed)[2])
+
+    def dismiss(self, worker: str, *, crashed: bool) -> None:
+        """Fence a worker, and put its claims next in line."""
+        self.leases.pop(worker, None)
+        for entry in reversed(self.claims.pop(worker, {}).values()):
+            self.waiting.appendleft(replace(entry, crashes=entry.crashes + crashed))
+        self.changed.ring()
+
+
+class MemoryConsumer:
+    def __init__(self, queue: Memory) -> None:
+        self._queue = queue
+        self._lease = setting("lease_seconds")
+        self._name = ""
+
+    async def receive(self, limit: int) -> list[Claim]:
+        queue = self._queue
+        await anyio.lowlevel.checkpoint()
+        self._join()
+        next_due = queue.delayed[0][0] if queue.delayed else float("inf")
+        with anyio.CancelScope(deadline=min(queue.now() + _POLL_SECONDS, next_due)):
+            await queue.changed.until(lambda: queue.waiting and not queue.paused)
+        queue.promote()
+        claims: list[Claim] = []
+        while queue.waiting and not queue.paused and len(claims) < limit and self._name in queue.claims:
+            entry, number = queue.waiting.popleft(), next(queue.numbers)
+            queue.claims[self._name][number] = entry
+            claims.append(Claim(entry.id, entry.body, self._name, number, entry.attempt, entry.crashes))
+        return claims
+
+    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
+        queue = self._queue
+        await anyio.lowlevel.checkpoint()
+        for claim, outcome in sorted(outcomes, key=lambda pair: -pair[0].receipt):
+            if (entry := queue.claims.get(claim.worker, {}).pop(claim.receipt, None)) is None:
+                continue
+            match outcome:
+                case Retry(after, _, spent, body):
+                    queue.add(replace(entry, body=body or entry.body, attempt=claim.attempt + spent), after)
+                case Dead(error, trace):
+                    now = datetime.now(UTC)
+                    queue.dead.append(
+                        DeadLetter(entry.id, entry.body, error, trace, claim.attempt, entry.crashes, now)
+                    )
+                case Released():
+                    queue.waiting.appendleft(entry)
+                    queue.changed.ring()
+
+    async def keep_alive(self) -> None:
+        while True:
+            if self._name in self._queue.leases:
+                self._queue.leases[self._name] = self._queue.now() + self._lease
+            await anyio.sleep(self._lease / 6)
+
+    def revoked(self, claim: Claim) -> BaseException | None:
+        return None if claim.worker in self._queue.claims else Withdrawn("this worker has lost its claim")
+
+    async def upkeep(self) -> list[str]:
+        queue = self._queue
+        await anyio.lowlevel.checkpoint()
+        queue.promote()
+        # A blocked loop stops every heartbeat here, so a worker never judges itself.
+        expired = [name for name, ends in queue.leases.items() if ends <= queue.now() and name != self._name]
+        for name in expired:
+            queue.dismiss(name, crashed=True)
+        return expired
+
+    async def leave(self) -> None:
+        await anyio.lowlevel.checkpoint()
+        self._queue.dismiss(self._name, crashed=False)
+
+    def _join(self) -> None:
+        if self._name not in self._queue.claims:
+            self._name = uuid.uuid4().hex[:16]
+            self._queue.claims[self._name] = {}
+            self._queue.leases[self._name] = self._queue.now() + self._lease

@@ -1,0 +1,12 @@
+-- Renew a lease, and note since when the worker has been in unbroken contact.
+-- ARGV: name, claimed, settled, lease
+-- Returns nil if the worker has lost its claims.
+local name, lease, now = ARGV[1], tonumber(ARGV[4]), now_ms()
+if not standing(name, ARGV[2], ARGV[3]) then return nil end
+begin_writing()
+redis.call('ZADD', workers, now + lease, name)
+if now - redis.call('HGET', worker_key(name), 'contact') > lease / 2 then
+  redis.call('HSET', worker_key(name), 'since', now)
+end
+redis.call('HSET', worker_key(name), 'contact', now)
+return 1

@@ -1,0 +1,51 @@
+-- Move the next messages into a worker's claims, numbered on from those it has.
+-- ARGV: name, claimed, settled, limit, size limit
+-- Returns nil if the worker has lost its claims, 0 if the list is paused, or else {entries, fresh bodies}.
+local name, known, limit, size_limit = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[4]), tonumber(ARGV[5])
+local claims = claims_key(name)
+local claimed = standing(name, known, ARGV[3])
+if not claimed then return nil end
+
+-- The worker only has to see that a message is too large. It stays whole here.
+local function clipped(item) return string.sub(item, 1, size_limit + 1024) end
+
+if claimed > known then -- the last reply never arrived: give it again
+  local entries = {}
+  for number = known + 1, claimed do
+    entries[#entries + 1] = clipped(redis.call('HGET', claims, number) or '')
+  end
+  return {entries, {}}
+end
+if redis.call('EXISTS', paused) == 1 then return 0 end
+
+local bytes_left = size_limit
+
+-- Sizes are unknown until read, so read a few at first, and more while they prove small.
+local function take(from, prefix)
+  local taken, count, step = {}, 0, 8
+  while limit > 0 and bytes_left > 0 do
+    local items = redis.call('LRANGE', from, -math.min(step, limit), -1)
+    if #items == 0 then break end
+    local fields, filled, bytes_before = {}, 0, bytes_left
+    for index = #items, 1, -1 do
+      local item = items[index]
+      claimed, count, filled = claimed + 1, count + 1, filled + 2
+      fields[filled - 1], fields[filled] = claimed, prefix .. item
+      taken[count] = #item > size_limit and clipped(item) or item
+      bytes_left = bytes_left - #item
+      if bytes_left <= 0 then break end
+    end
+    local moved = filled / 2
+    begin_writing()
+    redis.call('HSET', claims, unpack(fields))
+    redis.call('HSET', worker_key(name), 'claimed', claimed)
+    redis.call('LTRIM', from, 0, -moved - 1)
+    limit = limit - moved
+    if moved < step then break end
+    step = math.min(256, math.ceil(bytes_left * moved / (bytes_before - bytes_left + 1)))
+  end
+  return taken
+end
+
+local entries = take(ready, '')
+return {entries, take(list, '\n')}

@@ -1,0 +1,4 @@
+-- Give up a name, and hand back what it still holds.
+-- ARGV: name
+begin_writing()
+return dismiss(ARGV[1], 0)

@@ -1,0 +1,14 @@
+-- Queue a periodic job's tick, unless it was queued before or the last run has not ended.
+-- The first tick ever seen is only noted, since it passed before the job existed.
+-- ARGV: tick in Unix seconds, body
+local last = tonumber(redis.call('GET', own .. 'tick'))
+if last and last >= tonumber(ARGV[1]) then return end
+if last then
+  if redis.call('EXISTS', list, ready, delayed) > 0 then return end
+  for _, name in ipairs(redis.call('ZRANGE', workers, 0, -1)) do
+    if redis.call('EXISTS', claims_key(name)) == 1 then return end
+  end
+  begin_writing()
+  redis.call('LPUSH', list, ARGV[2])
+end
+redis.call('SET', own .. 'tick', ARGV[1])
