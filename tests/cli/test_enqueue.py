@@ -54,7 +54,7 @@ def test_a_terminal_is_shown_progress(redis, tmp_path):
     shown = b""
     with subprocess.Popen(command, cwd=tmp_path, stderr=terminal, env={**os.environ, "TERM": "xterm"}):
         os.close(terminal)
-        with suppress(OSError), open(screen, "rb", buffering=0) as output:  # Linux ends a terminal with EIO
+        with suppress(OSError), os.fdopen(screen, "rb", 0) as output:  # Linux ends a terminal with EIO
             while chunk := output.read(4096):
                 shown += chunk
     assert b"Sending" in shown

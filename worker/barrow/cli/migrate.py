@@ -21,9 +21,8 @@ def migrate(app_tables: bool, sql: bool) -> None:
     from barrow_domain import migrations
 
     items = catalog.load() if app_tables else []
-    tables = list(
-        dict.fromkeys(t for item in items if isinstance(item, barrow.Pipeline) for t in item.tables)
-    )
+    needed = (table for item in items if isinstance(item, barrow.Pipeline) for table in item.tables)
+    tables = [table for table in dict.fromkeys(needed) if not table.name.startswith("barrow_")]
     if sql:
         dialect = database().engine.dialect.name if barrow.settings().database_url else "postgresql"
         click.echo(migrations.upgrade_sql(dialect) + migrations.create_missing_sql(dialect, tables), nl=False)
