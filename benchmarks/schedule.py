@@ -11,6 +11,7 @@ from benchmarks.table import Entry, Row
 from benchmarks.trial import Stores, Trial, TrialFailed
 
 _PILOT_SHARE = 0.4  # of a run's length
+_FIRST_BACKLOG = 500
 _MOST_JOBS = 3_000_000
 _MOST_BYTES = 1_000_000_000
 
@@ -59,7 +60,7 @@ class Schedule:
 
     def _best_case(self, row: Row, entry: Entry) -> Case:
         first, *others = self._concurrencies(entry)
-        case = _with_backlog(replace(entry.case, concurrency=first), 2000)
+        case = _with_backlog(replace(entry.case, concurrency=first), _FIRST_BACKLOG)
         if not others:
             return case
         rates: dict[Case, float] = {}
