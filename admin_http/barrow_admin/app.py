@@ -18,6 +18,7 @@ from barrow.database.schema import require_tables
 from barrow_admin import access, routes, stores
 from barrow_admin.endpoint import Endpoint
 from barrow_admin.envelope import Code, failure, success
+from barrow_admin.lingering import Linger
 
 
 class Sidecar:
@@ -33,7 +34,10 @@ class Sidecar:
         probes = [Route("/livez", self._live), Route("/readyz", self._ready)]
         self.app = Starlette(
             routes=[*probes, *self._api()],
-            middleware=[Middleware(access.RequireToken, tokens, {probe.path for probe in probes})],
+            middleware=[
+                Middleware(Linger),
+                Middleware(access.RequireToken, tokens, {probe.path for probe in probes}),
+            ],
             exception_handlers={404: _no_route, 405: _wrong_method},
         )
         self.app.router.redirect_slashes = False

@@ -52,6 +52,7 @@ def _config() -> Config:
     config.bind = [f"fd://{listener.detach()}"]
     config.backlog = socket.SOMAXCONN
     config.graceful_timeout = settings.grace_seconds
+    config.read_timeout = 60  # drops a client that stalls in the middle of a body
     config.include_server_header = False
     config.errorlog = logging.getLogger("hypercorn")
     config.errorlog.setLevel(logging.WARNING)

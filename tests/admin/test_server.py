@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.servers import RedisServer
 from tests.support.sidecar import ADMIN, ADMIN_TOKEN, RECORDS, data, refusal
 
 pytestmark = pytest.mark.usefixtures("redis", "sqlite")
@@ -33,6 +34,14 @@ def refusal_to_start(process):
 )
 def test_a_wrong_setting_stops_the_start_with_one_line(spawn, variable, value, cause):
     assert cause in refusal_to_start(spawn("barrow-admin", **{variable: value}))
+
+
+def test_a_wrong_password_stops_the_start_and_is_not_shown(spawn):
+    with RedisServer("--requirepass", "right") as server:
+        url = server.url.replace("//", "//:hunter2@")
+        line = refusal_to_start(spawn("barrow-admin", BARROW_REDIS_URL=url))
+    assert "check BARROW_REDIS_URL" in line
+    assert "hunter2" not in line
 
 
 def test_a_busy_port_stops_the_start_with_one_line(spawn):
@@ -79,8 +88,17 @@ def test_bodies_over_a_mebibyte_get_413_and_leave_nothing_behind(start):
     sidecar, client = start(BARROW_GRACE_SECONDS=600)
     data(client.post(BATCH, content=BODY.ljust(MIB)))
     refusal(client.post(BATCH, content=BODY.ljust(MIB + 1)), 41300)
-    for _ in range(5):
+    stranger = {"Authorization": "none"}
+    for _ in range(10):  # each request also shows that the one before left its connection usable
         refusal(client.post(BATCH, content=BODY.ljust(8 * MIB)), 41300)
-        refusal(client.post(BATCH, content=iter([BODY, *[b" " * 4096] * 1024])), 41300)
-        refusal(client.post(BATCH, content=BODY.ljust(8 * MIB), headers={"Authorization": "none"}), 40100)
+        refusal(client.post(BATCH, content=iter([BODY, *[b" " * 1000] * 1500])), 41300)
+        refusal(client.post(BATCH, content=iter([b" " * 100] * 500), headers=stranger), 40100)
+        refusal(client.post(BATCH, content=BODY.ljust(200_000), headers=stranger), 40100)
     assert sidecar.stop() == 0
+
+
+def test_the_413_does_not_wait_for_the_rest_of_the_body(start):
+    _, client = start()
+    with closing(http.client.HTTPConnection("127.0.0.1", client.base_url.port, timeout=30)) as connection:
+        connection.request("POST", BATCH, BODY.ljust(MIB + 1), {**ADMIN, "Content-Length": str(1024 * MIB)})
+        assert b'"code":41300' in connection.getresponse().read()

@@ -41,6 +41,7 @@ def test_an_unknown_variable_is_warned_of_with_the_nearest_name(barrow, shop, re
         ("BARROW_REDIS_URL", "redis://:hunter2@127.0.0.1:{port}/0", ["status"]),
         ("BARROW_REDIS_URL", "redis://:hunter2/x@127.0.0.1:{port}/0", ["status"]),
         ("BARROW_DATABASE_URL", "postgres://me:hunter2@127.0.0.1:{port}/shop", ["migrate"]),
+        ("BARROW_DATABASE_URL", "postgres://me:p@hunter2@127.0.0.1:{port}/shop", ["migrate"]),
         ("BARROW_DATABASE_URL", "Host=127.0.0.1;Port={port};Password=hunter2", ["migrate"]),
     ],
 )

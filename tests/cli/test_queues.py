@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.servers import RedisServer
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("shop")
@@ -50,3 +51,11 @@ def test_a_worker_and_its_dead_messages_are_listed_as_inert_text(barrow, spawn, 
 
 def test_an_unknown_pipeline_is_named(mistake):
     assert "emials" in mistake("pause", "emials")
+
+
+def test_redis_may_be_behind_a_unix_socket(barrow, tmp_path_factory, monkeypatch):
+    path = tmp_path_factory.mktemp("redis") / "socket"
+    monkeypatch.setenv("BARROW_REDIS_URL", f"unix://{path}")
+    with RedisServer("--unixsocket", path) as server, server.client() as redis:
+        redis.lpush("emails", '{"order_id":1}')
+        assert json.loads(barrow("status", "--json").stdout)["pipelines"][0]["waiting"] == 1
