@@ -28,7 +28,6 @@ def connect() -> redis.Redis:
             protocol=2,
             socket_timeout=_TIMEOUT_SECONDS,
             socket_connect_timeout=_TIMEOUT_SECONDS,
-            socket_keepalive=True,
             max_connections=2**20,
             retry=Retry(NoBackoff(), 0),  # sending an LPUSH again would make two messages
         )
