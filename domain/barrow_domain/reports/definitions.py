@@ -20,7 +20,11 @@ Id = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 AnswerValue = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
 
 
-class Question(msgspec.Struct, frozen=True):
+class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """An unknown key is refused: a `weight` or `reverse` that was ignored would give wrong scores."""
+
+
+class Question(_Section, frozen=True):
     id: Id
     text: str
 
@@ -28,7 +32,7 @@ class Question(msgspec.Struct, frozen=True):
         _require_text(self.text, f"the text of question {self.id}")
 
 
-class Category(msgspec.Struct, frozen=True):
+class Category(_Section, frozen=True):
     id: Id
     name: str
     questions: Annotated[list[Id], msgspec.Meta(min_length=1)]
@@ -46,7 +50,7 @@ class Category(msgspec.Struct, frozen=True):
             _require_text(conclusion, f"conclusion {level} of category {self.id}")
 
 
-class Definition(msgspec.Struct, frozen=True):
+class Definition(_Section, frozen=True):
     assessment_type_id: Id
     name: str
     min_answer: AnswerValue

@@ -148,3 +148,5 @@ sweep_notes = Table(
 arrival = Table(
     "barrow_report_arrival", _own, Column("id", BigInteger, primary_key=True, autoincrement=False)
 )
+
+OWN_TABLES = tuple(_own.tables.values())

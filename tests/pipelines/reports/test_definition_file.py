@@ -31,7 +31,7 @@ def test_a_file_saved_on_windows_with_other_key_case_reads_the_same(tmp_path):
     ("right", "wrong", "cause"),
     [
         ("max_answer = 5", "max_answer = ", "not valid TOML.*line 5"),
-        ("max_answer = 5", "max_anwser = 5", "max_answer"),
+        ("max_answer = 5", "max_anwser = 5", "max_anwser"),
         ("max_answer = 5", "max_answer = 4.5", "max_answer"),
         ("max_answer = 5", "max_answer = 1", "less than max_answer"),
         ("min_answer = 1", "min_answer = -1", "0 or more"),
@@ -39,6 +39,7 @@ def test_a_file_saved_on_windows_with_other_key_case_reads_the_same(tmp_path):
         ("\nid = 2", "\nid = 1", "category 1 is given 2 times"),
         ("[1, 2, 3]", "[1, 2, 2]", "in category 1, question 2 is given 2 times"),
         ("[1, 2, 3]", "[1, 2, 77]", "category 1 has question 77, which is not defined"),
+        ("{ id = 2,", "{ id = 2, reverse = true,", "unknown field `reverse`"),
         ("[1, 2, 3]", "[]", r"categories\[0\].questions"),
         ('5 = "Deep', '6 = "Deep', "category 1 needs a conclusion for each star level"),
         ('"Focus"', '" "', "the name of category 1 is empty"),

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import delete
 
+import barrow
 from barrow.pipelines.reports import build, operations
 from barrow_domain.reports.tables import definitions
 from tests.support.reports import ANSWERS, RESULTS
@@ -118,18 +119,21 @@ def test_a_retry_waits_through_a_restart_holds_up_nobody_and_is_outdated_by_a_re
 ):
     records.add(41, 42)
     generator.will("fail", 41)
+    generator.will("hold", 42)
     queue.push(41, 42, RetryCount=2)
     first = worker(BARROW_REPORT_RETRY_DELAYS="0,0,2")
-    first.wait_for_log("report generated", RecordId=42)
+    eventually(lambda: generator.runs() == [41, 42])
+    build().source.set_paused(True)  # however slowly it stops, the first worker cannot take the retry
+    generator.will_not("hold", 42)
     assert first.stop() == 0
 
     operations.regenerate(41)
+    build().source.set_paused(False)
     second = worker(BARROW_REPORT_RETRY_DELAYS="600")
     second.wait_for_log("message dropped", RecordId=41, RetryCount=3, reason="a newer generation is queued")
     assert (records.status(41), queue.dead()) == (3, [])
 
 
-@on_postgres
 def test_a_report_that_times_out_ends_dead_and_keeps_no_lock(records, queue, generator, worker):
     records.add(41)
     generator.will("hold", 41)
@@ -197,3 +201,9 @@ def test_the_generator_in_the_docs_needs_no_definition(records, queue, worker, t
     queue.push(41)
     worker(BARROW_REPORT_GENERATOR="scoring:write_report").wait_for_log("report generated")
     assert [(result.score, result.conclusion) for result in operations.result(41).results] == [(27, None)]
+
+
+def test_the_check_at_start_names_a_table_of_barrows_own_that_is_missing(records, redis):
+    records.run(definitions.drop)
+    with pytest.raises(barrow.ConfigError, match="barrow_report_definitions; run `barrow migrate`"):
+        build().check()

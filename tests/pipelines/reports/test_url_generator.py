@@ -35,6 +35,9 @@ class Request(BaseHTTPRequestHandler):
         self.send_response(self.server.status)
         self.end_headers()
 
+    def log_message(self, *_):
+        pass
+
 
 @pytest.fixture
 def service(records, monkeypatch):
@@ -82,8 +85,9 @@ def test_a_call_that_times_out_frees_its_record_for_the_retry(records, queue, se
     records.add(41)
     service.may_answer.clear()
     queue.push(41, RetryCount=2)
-    worker(BARROW_REPORT_TIMEOUT_SECONDS=1)
+    process = worker(BARROW_REPORT_TIMEOUT_SECONDS=1, BARROW_LOG_LEVEL="debug")
     eventually(queue.dead)
+    assert not process.logs("job postponed")
     assert queue.dead()[0]["RetryCount"] == 3
     assert (records.status(41), records.rows(select(calls))) == (5, [])
 

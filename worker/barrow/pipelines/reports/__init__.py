@@ -13,7 +13,7 @@ from barrow.config import Settings
 from barrow.pipelines.reports.handlers import InProcess, OverHttp
 from barrow.pipelines.reports.message import ReportMessage, messages_for
 from barrow_domain.reports import sweep
-from barrow_domain.reports.tables import tables
+from barrow_domain.reports.tables import OWN_TABLES, tables
 
 QUEUE = "report:queue"
 
@@ -56,7 +56,7 @@ def _build(settings: Settings) -> barrow.Pipeline[ReportMessage]:
         "retry": barrow.Backoff(*settings.report_retry_delays),
         "retry_count": "retry_count",
         "log_fields": ReportMessage.log_fields,
-        "tables": list(tables()),
+        "tables": [*tables(), *OWN_TABLES],
         "periodic": [queue_stuck_records],
         "on_start": on_start,
         "on_dead": handler.on_dead,

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from contextvars import Context
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -97,7 +98,8 @@ class OverHttp(_Handler):
             await self._post(job.message.record_id)
         finally:
             with anyio.move_on_after(_RESERVATION_MARGIN_SECONDS, shield=True):
-                await anyio.to_thread.run_sync(self._release, job, abandon_on_cancel=True)
+                # Outside the job's context, in which nothing can commit once it has timed out.
+                await anyio.to_thread.run_sync(Context().run, self._release, job, abandon_on_cancel=True)
         log.info("report generated", **job.message.log_fields())
 
     def on_dead(self, job: barrow.Job[ReportMessage], error: str, db: Connection) -> None:
