@@ -11,7 +11,6 @@ from benchmarks.table import Entry, Row
 from benchmarks.trial import Stores, Trial, TrialFailed
 
 _PILOT_SHARE = 0.4  # of a run's length
-_FIRST_BACKLOG = 500
 _MOST_JOBS = 3_000_000
 _MOST_BYTES = 1_000_000_000
 
@@ -60,16 +59,16 @@ class Schedule:
 
     def _best_case(self, row: Row, entry: Entry) -> Case:
         first, *others = self._concurrencies(entry)
-        case = _with_backlog(replace(entry.case, concurrency=first), _FIRST_BACKLOG)
+        case = _with_backlog(entry, replace(entry.case, concurrency=first), 0)
         if not others:
             return case
         rates: dict[Case, float] = {}
         for concurrency in (first, *others):
-            pilot = _with_backlog(replace(case, concurrency=concurrency), case.jobs)
+            pilot = _with_backlog(entry, replace(case, concurrency=concurrency), case.jobs)
             case, figures = self._lasting(self.seconds * _PILOT_SHARE, row, entry, pilot)
             rates[case] = figures[RATE]
         best = max(rates, key=rates.__getitem__)
-        return _with_backlog(best, rates[best] * self.seconds)
+        return _with_backlog(entry, best, rates[best] * self.seconds)
 
     def _concurrencies(self, entry: Entry) -> tuple[int, ...]:
         if entry.case.concurrency:
@@ -79,11 +78,11 @@ class Schedule:
         return (min(entry.concurrencies, key=lambda each: abs(each - entry.side.usual_concurrency)),)
 
     def _lasting(self, seconds: float, row: Row, entry: Entry, case: Case) -> tuple[Case, Figures]:
-        """Grow the backlog until a run lasts about that long. A short one would catch a JIT still cold."""
+        """Grow the backlog until a run lasts about that long."""
         while True:
             figures = self._measure(row, entry, case)
             rate = figures.get(RATE)
-            larger = _with_backlog(case, rate * seconds * 1.2 if rate else case.jobs * 30)
+            larger = _with_backlog(entry, case, rate * seconds * 1.2 if rate else case.jobs * 30)
             if rate and (case.jobs / rate >= seconds * 0.7 or larger == case):
                 return case, figures
             if larger == case:
@@ -95,7 +94,7 @@ class Schedule:
             return row.measure(Trial(self.stores, entry.side, case, cleanup))
 
 
-def _with_backlog(case: Case, jobs: float) -> Case:
+def _with_backlog(entry: Entry, case: Case, jobs: float) -> Case:
     # Slow jobs end in waves, and it takes many of those to average out.
-    fewest = 20 * case.concurrency if case.handler_seconds else 100
+    fewest = 20 * case.concurrency if case.handler_seconds else entry.side.fewest_jobs
     return replace(case, jobs=int(min(max(jobs, fewest), _MOST_JOBS, _MOST_BYTES / (case.payload_bytes + 1))))

@@ -29,6 +29,7 @@ class Side:
     usual_concurrency: int = 128
     # Fills an empty folder, given the file of pinned versions.
     installer: Callable[[Path, Path], None] | None = None
+    fewest_jobs: int = 500
 
     def install(self) -> None:
         """Make this side's own environment, unless it is up to date."""
@@ -105,6 +106,7 @@ BULLMQ = Side(
     ("node", "benchmarks/programs/on_bullmq.cjs"),
     _unsettled_in_bullmq,
     installer=_with_npm,
+    fewest_jobs=60_000,  # Node is several times slower until its JIT has warmed up
 )
 TASKIQ = _python_peer(
     "Taskiq",
