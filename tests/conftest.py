@@ -9,10 +9,18 @@ from contextlib import contextmanager
 import pytest
 import sqlalchemy
 
+import barrow.testing
 from barrow_domain import migrations
 from barrow_domain.reports.tables import tables as report_tables
 from tests.support.processes import Process
 from tests.support.servers import PostgresServer, RedisServer
+
+
+def pytest_collection_modifyitems(items):
+    virtually = pytest.mark.trio(run=lambda test, clock, instruments: barrow.testing.run(test))
+    for item in items:
+        if item.get_closest_marker("virtual_clock"):
+            item.add_marker(virtually, append=False)
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from .engine.outcomes import Backoff as Backoff
 from .engine.pipeline import Pipeline as Pipeline
 from .engine.source import Counts as Counts
 from .engine.source import DeadLetter as DeadLetter
+from .engine.source import JobInfo as JobInfo
 from .engine.source import WorkerInfo as WorkerInfo
 from .engine.worker import relay_outbox as relay_outbox
 from .engine.worker import serve as serve

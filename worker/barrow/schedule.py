@@ -46,7 +46,11 @@ class Periodic:
     def latest_tick(self, now: datetime) -> datetime:
         """The last tick up to and including `now`, by the clocks of BARROW_TIME_ZONE."""
         local = (now + timedelta(seconds=1)).astimezone(setting("time_zone"))
-        return next(CronSim(self.cron, local, reverse=True))
+        tick = next(CronSim(self.cron, local, reverse=True))
+        # Going backwards through an hour that happens twice can miss a tick, which going forwards finds.
+        while (later := self.next_tick(tick)).timestamp() <= now.timestamp():
+            tick = later
+        return tick
 
     def next_tick(self, now: datetime) -> datetime:
         return next(CronSim(self.cron, now.astimezone(setting("time_zone"))))

@@ -7,7 +7,6 @@ from sqlalchemy import Connection, make_url
 from sqlalchemy.exc import ArgumentError
 
 from barrow.config import setting
-from barrow.database.postgresql import PostgreSQL
 from barrow.database.sqlite import SQLite
 from barrow.database.transactions import Database
 from barrow.errors import ConfigError
@@ -38,8 +37,12 @@ def _open(text: str) -> Database:
         url = make_url(text)
     except (ArgumentError, ValueError):
         raise ConfigError(f"BARROW_DATABASE_URL is not a URL like {_EXAMPLES}") from None
+    if "@" in (url.host or ""):  # the rest of the password, which an error would show as the host
+        raise ConfigError("BARROW_DATABASE_URL has an @ in its password: write it as %40")
     match url.get_backend_name().lower():
         case "postgres" | "postgresql":
+            from barrow.database.postgresql import PostgreSQL  # its driver takes 12 MB, so only when needed
+
             return PostgreSQL(url)
         case "sqlite":
             return SQLite(url)

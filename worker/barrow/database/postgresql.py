@@ -7,7 +7,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import URL, Connection, Double, NullPool, create_engine, literal_column, text
+import psycopg
+from psycopg.pq import TransactionStatus
+from sqlalchemy import URL, Connection, Double, NullPool, create_engine, event, literal_column, text
 from sqlalchemy.exc import DBAPIError
 
 from barrow.database.transactions import CANNOT_END, Database, Owner, Transaction, Trouble
@@ -28,7 +30,6 @@ _TROUBLES = {
     "53100": Trouble.OUTAGE,  # the disk is full
     "58030": Trouble.OUTAGE,  # an I/O error
 }
-_IN_TRANSACTION = 2  # libpq's PQTRANS_INTRANS
 _LONGEST_TIMEOUT_MS = 2**31 - 1
 _MISCONFIGURED = re.compile(
     "authentication failed|does not exist|no password|pg_hba|invalid connection option"
@@ -44,18 +45,31 @@ _END_SESSIONS = text(
 )
 
 
+class _GuardedConnection(psycopg.Connection[Any]):
+    """While guarded, it begins no second transaction, which would have no guard and no inbox row."""
+
+    guarded = False
+
+    def cursor(self, *arguments: Any, **options: Any) -> Any:
+        if self.guarded and self.pgconn.transaction_status == TransactionStatus.IDLE:
+            raise psycopg.ProgrammingError(CANNOT_END)
+        return super().cursor(*arguments, **options)
+
+
+def _connect(_dialect: object, _record: object, arguments: Any, options: Any) -> _GuardedConnection:
+    # No prepared statements: PgBouncer may send one to a session that never prepared it.
+    return _GuardedConnection.connect(*arguments, **options, prepare_threshold=None)
+
+
 class PostgreSQL(Database):
     now = literal_column("date_part('epoch', statement_timestamp())", Double)
     single_writer = False
 
     def __init__(self, url: URL) -> None:
         url = url.set(drivername="postgresql+psycopg", query={**_NETWORK, **url.query})
-        # PgBouncer may send a statement to a session that never prepared it.
-        options = {"prepare_threshold": None}
-        super().__init__(
-            create_engine(url, connect_args=options, pool_size=32, max_overflow=-1, pool_use_lifo=True)
-        )
-        self._fresh = create_engine(url, connect_args=options, poolclass=NullPool)
+        super().__init__(create_engine(url, pool_size=32, max_overflow=-1, pool_use_lifo=True))
+        event.listen(self.engine, "do_connect", _connect)
+        self._fresh = create_engine(url, poolclass=NullPool)
 
     def end_sessions(self, marks: Collection[str]) -> None:
         self._ask_afresh(_END_SESSIONS, marks=list(marks))
@@ -89,27 +103,20 @@ class PostgreSQL(Database):
             statements.append(f"set local application_name = '{owner.mark}'")
             statements.append(f"set local idle_in_transaction_session_timeout = {limit}")
         db.exec_driver_sql("; ".join([*statements, _GUARD]))
+        db.driver.guarded = True
 
     def _commit(self, db: Transaction) -> None:
-        try:
-            db.exec_driver_sql("close barrow_guard; commit")
-        except DBAPIError as error:
-            if (
-                getattr(error.orig, "sqlstate", None) == "34000"
-            ):  # no such cursor: this is a later transaction
-                db.commit()
-            raise
+        db.exec_driver_sql("close barrow_guard; commit")
         Connection.commit(db)
 
     def _lift_guard(self, db: Transaction) -> None:
-        """A rollback takes the cursor with it."""
+        db.driver.guarded = False
 
     def _is_intact(self, db: Transaction) -> bool:
-        return bool(db.driver.pgconn.transaction_status == _IN_TRANSACTION)
+        return bool(db.driver.pgconn.transaction_status == TransactionStatus.INTRANS)
 
     def _cut(self, db: Transaction) -> None:
-        already_closed = self.engine.dialect.loaded_dbapi.Error
-        with suppress(OSError, already_closed), socket.socket(fileno=os.dup(db.driver.fileno())) as line:
+        with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(db.driver.fileno())) as line:
             line.shutdown(socket.SHUT_RDWR)
 
     def _trouble(self, error: DBAPIError) -> Trouble | None:

@@ -80,7 +80,7 @@ def send(source: Source, among: sa.ColumnElement[bool], *, wait: bool) -> bool:
     sizes = sa.select(table.c.position, sa.func.length(table.c.body)).where(ours, among)
     oldest = sizes.order_by(table.c.position).limit(_MOST_ROWS).with_for_update(skip_locked=not wait)
     with database().transaction(lock_timeout=2) as db:
-        found = db.execute(oldest).tuples().all()
+        found = db.execute(oldest).all()
         if not (taken := _within_budget(found)):
             return False
         delay = sa.func.coalesce(table.c.due_at - database().now, 0).label("delay")

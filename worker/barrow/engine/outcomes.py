@@ -39,6 +39,11 @@ class TimedOut(BarrowError):
     pass
 
 
+class Cancelled(Reject):
+    def __init__(self) -> None:
+        super().__init__("an admin cancelled it")
+
+
 class Withdrawn(BarrowError):
     """The worker is stopping, or has lost its claim. That is no fault of the job."""
 

@@ -1,6 +1,6 @@
 """All that the engine knows of a queue. Every call raises `Unavailable` while the queue's store is down."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Protocol
 
@@ -35,6 +35,16 @@ class DeadLetter(Struct, frozen=True):
     died_at: datetime | None = None
 
 
+class JobInfo(Struct, frozen=True):
+    """A message that is running, on `worker`, or delayed, until `due_at`."""
+
+    id: str
+    body: bytes
+    attempt: int = 1
+    worker: str | None = None
+    due_at: datetime | None = None
+
+
 class Source(Protocol):
     """A queue as producers and admins see it. These calls block."""
 
@@ -62,6 +72,22 @@ class Source(Protocol):
 
     def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
         """Newest first."""
+
+    def find_dead(self, ids: Collection[str]) -> list[DeadLetter]: ...
+
+    def remove_dead(self, letters: Sequence[DeadLetter], *, replay: bool) -> int:
+        """Discard these, or queue them again under their ids with fresh attempts. Says how many it found."""
+
+    def running_jobs(self, limit: int = 100) -> list[JobInfo]: ...
+
+    def delayed_jobs(self, offset: int = 0, limit: int = 100) -> list[JobInfo]:
+        """Soonest first."""
+
+    def cancel(self, job_id: str) -> bool:
+        """Have the job's worker revoke its claim with `Cancelled`. False if it is not running."""
+
+    def oldest_age(self) -> float | None:
+        """Seconds that the next message has waited: 0 if there is none, and None if that is unknown."""
 
     def set_paused(self, paused: bool) -> None: ...
 

@@ -17,9 +17,13 @@ _unlimited: RunVar[anyio.CapacityLimiter] = RunVar("barrow.threads")
 
 async def in_thread(function: Callable[[*Arguments], T], *arguments: *Arguments, abandon: bool = False) -> T:
     """A thread cannot be cancelled, so cancellation waits for it, unless it is safe to `abandon`."""
-    if (limiter := _unlimited.get(None)) is None:
-        _unlimited.set(limiter := anyio.CapacityLimiter(math.inf))
-    return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=abandon, limiter=limiter)
+    return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=abandon, limiter=limiter())
+
+
+def limiter() -> anyio.CapacityLimiter:
+    if (found := _unlimited.get(None)) is None:
+        _unlimited.set(found := anyio.CapacityLimiter(math.inf))
+    return found
 
 
 async def repeat_in_thread(function: Callable[[], None], seconds: float) -> None:

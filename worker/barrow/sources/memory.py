@@ -6,9 +6,9 @@ import os
 import socket
 import uuid
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import anyio
 from msgspec import Struct
@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from barrow.config import setting
 from barrow.engine.bell import Bell
 from barrow.engine.jobs import Claim
-from barrow.engine.outcomes import Dead, Outcome, Released, Retry, Withdrawn
-from barrow.engine.source import Consumer, Counts, DeadLetter, WorkerInfo
+from barrow.engine.outcomes import Cancelled, Dead, Outcome, Released, Retry, Withdrawn
+from barrow.engine.source import Consumer, Counts, DeadLetter, JobInfo, WorkerInfo
 
 _POLL_SECONDS = 0.25  # for what threads send, since they cannot ring
 
@@ -41,6 +41,7 @@ class Memory:
         self.dead: list[DeadLetter] = []
         self.claims: dict[str, dict[int, _Entry]] = {}
         self.leases: dict[str, float] = {}
+        self.cancelled: set[int] = set()
         self.paused = False
         self.numbers = itertools.count()
         self.changed = Bell()
@@ -63,6 +64,34 @@ class Memory:
 
     def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
         return self.dead[::-1][offset : offset + limit]
+
+    def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
+        return [letter for letter in self.dead if letter.id in ids]
+
+    def remove_dead(self, letters: Sequence[DeadLetter], *, replay: bool) -> int:
+        found = [letter for letter in letters if letter in self.dead]
+        for letter in found:
+            self.dead.remove(letter)
+            if replay:
+                self.add(_Entry(letter.id, letter.body), 0)
+        return len(found)
+
+    def running_jobs(self, limit: int = 100) -> list[JobInfo]:
+        held = [(worker, entry) for worker, claims in self.claims.items() for entry in claims.values()]
+        return [JobInfo(entry.id, entry.body, entry.attempt, worker) for worker, entry in held[:limit]]
+
+    def delayed_jobs(self, offset: int = 0, limit: int = 100) -> list[JobInfo]:
+        start = datetime.now(UTC) - timedelta(seconds=self.now())
+        page = sorted(self.delayed)[offset : offset + limit]
+        return [JobInfo(e.id, e.body, e.attempt, due_at=start + timedelta(seconds=due)) for due, _, e in page]
+
+    def cancel(self, job_id: str) -> bool:
+        found = {n for claims in self.claims.values() for n, entry in claims.items() if entry.id == job_id}
+        self.cancelled |= found
+        return bool(found)
+
+    def oldest_age(self) -> float | None:
+        return None if self.waiting else 0
 
     def set_paused(self, paused: bool) -> None:
         self.paused = paused
@@ -143,7 +172,9 @@ class MemoryConsumer:
             await anyio.sleep(self._lease / 6)
 
     def revoked(self, claim: Claim) -> BaseException | None:
-        return None if claim.worker in self._queue.claims else Withdrawn("this worker has lost its claim")
+        if claim.worker not in self._queue.claims:
+            return Withdrawn("this worker has lost its claim")
+        return Cancelled() if claim.receipt in self._queue.cancelled else None
 
     async def upkeep(self) -> list[str]:
         queue = self._queue

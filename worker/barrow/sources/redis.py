@@ -1,5 +1,6 @@
 """The Redis that BARROW_REDIS_URL names, and its errors in barrow's terms."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -22,9 +23,16 @@ _OLDEST_VERSION = (6, 2)
 
 def connect() -> redis.Redis:
     """A client with connections of its own."""
+    url = setting("redis_url")
+    if (
+        "@" in url
+        and "@" not in re.split("[/?#]", url.partition("://")[2])[0]
+        and not url.startswith("unix:")
+    ):
+        raise ConfigError("BARROW_REDIS_URL is not valid: in a password, write / ? # as %2F %3F %23")
     try:
         return redis.Redis.from_url(
-            setting("redis_url"),
+            url,
             protocol=2,
             socket_timeout=_TIMEOUT_SECONDS,
             socket_connect_timeout=_TIMEOUT_SECONDS,

@@ -1,6 +1,6 @@
 -- Renew a lease, and note since when the worker has been in unbroken contact.
 -- ARGV: name, claimed, settled, lease
--- Returns nil if the worker has lost its claims.
+-- Returns nil if the worker has lost its claims, or else the numbers of those that were cancelled.
 local name, lease, now = ARGV[1], tonumber(ARGV[4]), now_ms()
 if not standing(name, ARGV[2], ARGV[3]) then return nil end
 begin_writing()
@@ -9,4 +9,4 @@ if now - redis.call('HGET', worker_key(name), 'contact') > lease / 2 then
   redis.call('HSET', worker_key(name), 'since', now)
 end
 redis.call('HSET', worker_key(name), 'contact', now)
-return 1
+return redis.call('SMEMBERS', cancels_key(name))

@@ -48,4 +48,6 @@ local function take(from, prefix)
 end
 
 local entries = take(ready, '')
-return {entries, take(list, '\n')}
+local fresh = take(list, '\n')
+if #fresh > 0 and redis.call('EXISTS', own .. 'taken') == 1 then redis.call('INCRBY', own .. 'taken', #fresh) end
+return {entries, fresh}

@@ -19,7 +19,7 @@ from redis.exceptions import NoScriptError
 from barrow.codec import MAX_MESSAGE_BYTES
 from barrow.config import setting
 from barrow.engine.jobs import Claim
-from barrow.engine.outcomes import DONE, Dead, Outcome, Retry, Withdrawn
+from barrow.engine.outcomes import DONE, Cancelled, Dead, Outcome, Retry, Withdrawn
 from barrow.engine.threads import in_thread, repeat_in_thread
 from barrow.errors import Unavailable
 from barrow.sources import redis
@@ -40,6 +40,7 @@ class Membership:
     claimed: int = 0
     settled: int = 0
     lost: bool = False
+    cancelled: frozenset[int] = frozenset()
 
     @property
     def standing(self) -> tuple[str, int, int]:
@@ -69,7 +70,7 @@ class ListConsumer:
     def revoked(self, claim: Claim) -> BaseException | None:
         member = self._member
         if member and claim.worker == member.name and not member.lost:
-            return None
+            return Cancelled() if claim.receipt in member.cancelled else None
         return Withdrawn("this worker has lost its claim")
 
     async def upkeep(self) -> list[str]:
@@ -139,7 +140,7 @@ class ListConsumer:
                 return "retry", renewed, round(after * 1000), body or b""
             case Dead(error, traceback):
                 cause = Cause(claim.id, error, traceback, claim.attempt, claim.crashes, datetime.now(UTC))
-                return "dead", "", "", msgspec.json.encode(cause)
+                return "dead", claim.id, "", msgspec.json.encode(cause)
             case _:
                 return "release", ticket(claim.id, claim.attempt, claim.crashes), "", b""
 
@@ -148,8 +149,10 @@ class ListConsumer:
         if member and not member.lost:
             # The other calls report an outage, and only Redis's own word loses a claim.
             with suppress(Unavailable), redis.reaching(server):
-                if not script("beat")(server, self._key, *member.standing, self._lease_ms):
+                cancelled = script("beat")(server, self._key, *member.standing, self._lease_ms)
+                if cancelled is None:
                     member.lost = True
+                member.cancelled = frozenset(map(int, cancelled or ()))
 
     def _upkeep(self) -> list[str]:
         with redis.reaching(key=self._key) as server:

@@ -1,10 +1,13 @@
 -- ARGV: offset, limit
--- Returns {body, SHA-1, JSON about its cause or ''} for each, newest first.
-local letters, next_copy = {}, {}
-for index, body in ipairs(redis.call('LRANGE', dead, ARGV[1], ARGV[1] + ARGV[2] - 1)) do
-  local digest = redis.sha1hex(body)
-  local copy = next_copy[digest] or tonumber(redis.call('HGET', causes, digest)) or 0
-  next_copy[digest] = copy - 1
-  letters[index] = {body, digest, redis.call('HGET', causes, digest .. ':' .. copy) or ''}
+-- Returns the bodies, newest first, up to a few megabytes of them.
+local bodies, bytes_left = {}, 16 * 1024 * 1024
+local at, stop = tonumber(ARGV[1]), ARGV[1] + ARGV[2]
+while at < stop and bytes_left > 0 do
+  local some = redis.call('LRANGE', dead, at, math.min(at + 50, stop) - 1)
+  if #some == 0 then break end
+  for _, body in ipairs(some) do
+    bodies[#bodies + 1], bytes_left = body, bytes_left - #body
+  end
+  at = at + #some
 end
-return letters
+return bodies

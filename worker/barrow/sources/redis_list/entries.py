@@ -1,15 +1,18 @@
 """The Python side of the formats in prelude.lua."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
+from typing import Any
 
 from msgspec import Struct
 
 from barrow.engine.jobs import Claim
-from barrow.sources.redis import Script
+from barrow.engine.source import JobInfo
+from barrow.sources.redis import Script, reaching
 
 _TICKET = re.compile(rb"(\S+) (\d+) (\d+)\n|\n")
+_BARE_TICKET = re.compile(rb"([\w-]+)\n")
 
 
 class Cause(Struct):
@@ -28,6 +31,11 @@ def script(name: str) -> Script:
     return Script(__package__, name)
 
 
+def ask(key: str, name: str, *arguments: object) -> Any:
+    with reaching(key=key) as server:
+        return script(name)(server, key, *arguments)
+
+
 def ticket(job_id: str, attempt: int = 1, crashes: int = 0) -> str:
     return f"{job_id} {attempt} {crashes}"
 
@@ -40,3 +48,11 @@ def claim_from(entry: bytes, worker: str, number: int) -> Claim:
         attempt, crashes = (int(digits[:9]) for digits in found.group(2, 3))
         return Claim(found[1].decode(errors="replace"), body, worker, number, max(attempt, 1), crashes)
     return Claim(f"{worker}-{number}", body, worker, number)
+
+
+def delayed_job(entry: bytes, due_ms: float) -> JobInfo:
+    due_at = datetime.fromtimestamp(due_ms / 1000, UTC)
+    if bare := _BARE_TICKET.match(entry):
+        return JobInfo(bare[1].decode(), entry[bare.end() :], due_at=due_at)
+    claim = claim_from(entry, "corrupt", 0)
+    return JobInfo(claim.id, claim.body, claim.attempt, due_at=due_at)

@@ -7,8 +7,12 @@
 --   {L}:workers         zset  names, by the end of their lease; a name that is not here can do nothing
 --   {L}:worker:<name>   hash  host, pid, claimed, settled, contact, since
 --   {L}:claims:<name>   hash  number -> entry
+--   {L}:cancels:<name>  set   numbers of its claims that an admin has cancelled
 --   {L}:fenced          zset  names that were recovered in the last minute
---   {L}:causes          hash  SHA-1 of a dead body -> how many; <SHA-1>:<k> -> JSON about the k-th
+--   {L}:causes          hash  SHA-1 of a dead body -> how many have a cause;
+--                             <SHA-1>:<k> -> JSON about the k-th; id:<SHA-1><id> -> k
+--   {L}:taken           how many messages have been claimed from L; it expires when unused
+--   {L}:arrivals        zset  times, by how many messages had arrived on L by then; it expires too
 --   {L}:paused          exists while the list is paused
 --
 -- An entry is "<id> <attempt> <crashes>\n<body>". A first claim leaves the ticket before the newline empty,
@@ -22,6 +26,7 @@ local fenced, causes, paused = own .. 'fenced', own .. 'causes', own .. 'paused'
 
 local function worker_key(name) return own .. 'worker:' .. name end
 local function claims_key(name) return own .. 'claims:' .. name end
+local function cancels_key(name) return own .. 'cancels:' .. name end
 
 local function now_ms()
   local time = redis.call('TIME')
@@ -51,6 +56,27 @@ local function body_of(entry)
   return string.sub(entry, (ticket_end or 0) + 1)
 end
 
+-- A bare message has no time on it. Noting now and then how many have arrived dates the one that is next.
+-- Returns when that one was first seen, or nil if L is empty.
+local function note_arrivals()
+  local arrivals, length = own .. 'arrivals', redis.call('LLEN', list)
+  if length == 0 then
+    redis.call('DEL', arrivals, own .. 'taken')
+    return nil
+  end
+  local taken, now = tonumber(redis.call('GET', own .. 'taken')) or 0, now_ms()
+  redis.call('ZREMRANGEBYSCORE', arrivals, '-inf', taken)
+  local newest = redis.call('ZRANGE', arrivals, -1, -1, 'WITHSCORES')
+  local oldest = tonumber(redis.call('ZRANGE', arrivals, 0, 0)[1]) or now
+  -- Notes thin out as the backlog ages, so there are never many, and the age is right to a hundredth.
+  if not newest[1] or (taken + length > tonumber(newest[2]) and now - newest[1] > (now - oldest) / 100) then
+    redis.call('ZADD', arrivals, taken + length, now)
+  end
+  redis.call('SET', own .. 'taken', taken, 'EX', 86400)
+  redis.call('EXPIRE', arrivals, 86400)
+  return oldest
+end
+
 -- Fence a worker, and put its claims next in line, in their order. Returns how many there were.
 local function dismiss(name, crashed)
   local claims = claims_key(name)
@@ -66,7 +92,7 @@ local function dismiss(name, crashed)
     redis.call('HDEL', claims, number)
   end
   redis.call('ZREM', workers, name)
-  redis.call('DEL', worker_key(name))
+  redis.call('DEL', worker_key(name), cancels_key(name))
   return #numbers
 end
 

@@ -15,5 +15,6 @@ if contact and now - contact <= lease / 2 and now - since >= lease then
 end
 
 redis.call('ZREMRANGEBYSCORE', fenced, '-inf', now - 60000)
+note_arrivals()
 if redis.call('EXISTS', dead) == 0 then redis.call('UNLINK', causes) end
 return {recovered, redis.call('ZRANGE', fenced, 0, -1)}

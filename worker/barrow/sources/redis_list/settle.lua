@@ -2,12 +2,21 @@
 -- ARGV: name, claimed, settled, the numbers that are done (MessagePack), and then five for each of the rest:
 --   number, 'release', ticket, '',    ''
 --   number, 'retry',   ticket, delay, a new body or ''
---   number, 'dead',    '',     '',    JSON about its cause
+--   number, 'dead',    id,     '',    JSON about its cause
 -- Returns nil if the worker has lost its claims.
 local name, settled, now = ARGV[1], tonumber(ARGV[3]), now_ms()
 local claims = claims_key(name)
 if not standing(name, ARGV[2], settled) then return nil end
 begin_writing()
+
+local function bury(body, id, cause)
+  local digest = redis.sha1hex(body)
+  local copy = redis.call('HGET', causes, 'id:' .. digest .. id)
+  -- A job that the outbox sent twice can die twice. It is one dead letter.
+  if not (copy and redis.call('LPOS', dead, body)) then redis.call('LPUSH', dead, body) end
+  copy = copy or redis.call('HINCRBY', causes, digest, 1)
+  redis.call('HSET', causes, digest .. ':' .. copy, cause, 'id:' .. digest .. id, copy)
+end
 
 local done = cmsgpack.unpack(ARGV[4])
 for first = 1, #done, 1000 do
@@ -24,10 +33,7 @@ for at = 5, #ARGV, 5 do
     elseif outcome == 'retry' then
       redis.call('ZADD', delayed, now + delay, ticket .. '\n' .. (text ~= '' and text or body))
     else
-      local digest = redis.sha1hex(body)
-      local copies = (tonumber(redis.call('HGET', causes, digest)) or 0) + 1
-      redis.call('LPUSH', dead, body)
-      redis.call('HSET', causes, digest, copies, digest .. ':' .. copies, text)
+      bury(body, ticket, text)
     end
     redis.call('HDEL', claims, number)
   end

@@ -1,16 +1,14 @@
 """A Redis list as producers and admins see it."""
 
 import secrets
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
-import msgspec
-
-from barrow.engine.source import Consumer, Counts, DeadLetter, WorkerInfo
+from barrow.engine.source import Consumer, Counts, DeadLetter, JobInfo, WorkerInfo
 from barrow.errors import ConfigError
 from barrow.sources import redis
 from barrow.sources.redis_list.consumer import ListConsumer
-from barrow.sources.redis_list.entries import Cause, script, ticket
+from barrow.sources.redis_list.dead_list import DeadList
+from barrow.sources.redis_list.entries import ask, claim_from, delayed_job, script, ticket
 
 
 class RedisList:
@@ -45,16 +43,37 @@ class RedisList:
                 server.lpush(self.key, *bodies)
 
     def counts(self) -> Counts:
-        waiting, running, delayed, dead, paused = self._ask("counts")
+        waiting, running, delayed, dead, paused = ask(self.key, "counts")
         return Counts(waiting, running, delayed, dead, bool(paused))
 
     def workers(self) -> list[WorkerInfo]:
-        found = self._ask("workers")
+        found = ask(self.key, "workers")
         return [WorkerInfo(name.decode(), host.decode(), pid, running) for name, host, pid, running in found]
 
     def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
-        page = self._ask("dead_letters", offset, limit) if limit > 0 else []
-        return [_dead_letter(body, digest.decode(), cause) for body, digest, cause in page]
+        return DeadList(self.key).page(offset, limit)
+
+    def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
+        return DeadList(self.key).find(ids)
+
+    def remove_dead(self, letters: Sequence[DeadLetter], *, replay: bool) -> int:
+        return DeadList(self.key).remove(letters, replay)
+
+    def running_jobs(self, limit: int = 100) -> list[JobInfo]:
+        found = ask(self.key, "running", limit)
+        claims = [claim_from(entry, worker.decode(), int(number)) for worker, number, entry in found]
+        return [JobInfo(claim.id, claim.body, claim.attempt, claim.worker) for claim in claims]
+
+    def delayed_jobs(self, offset: int = 0, limit: int = 100) -> list[JobInfo]:
+        with redis.reaching(key=self.key) as server:
+            page = server.zrange(f"{{{self.key}}}:delayed", offset, offset + limit - 1, withscores=True)
+        return [delayed_job(entry, due_ms) for entry, due_ms in page[:limit]]
+
+    def cancel(self, job_id: str) -> bool:
+        return bool(ask(self.key, "cancel", job_id))
+
+    def oldest_age(self) -> float | None:
+        return int(ask(self.key, "age")) / 1000
 
     def set_paused(self, paused: bool) -> None:
         with redis.reaching(key=self.key) as server:
@@ -63,7 +82,7 @@ class RedisList:
 
     def unsettled(self) -> list[bytes]:
         """The messages that are claimed, handed back or delayed, at one instant."""
-        return list(self._ask("unsettled"))
+        return list(ask(self.key, "unsettled"))
 
     def consumer(self) -> Consumer:
         return ListConsumer(self.key, self.bare)
@@ -71,14 +90,3 @@ class RedisList:
     def _entries(self, bodies: Sequence[bytes], ids: Sequence[str]) -> list[bytes]:
         tickets = ids if self.bare else map(ticket, ids)
         return [b"%s\n%s" % (text.encode(), body) for text, body in zip(tickets, bodies, strict=True)]
-
-    def _ask(self, name: str, *arguments: object) -> Any:
-        with redis.reaching(key=self.key) as server:
-            return script(name)(server, self.key, *arguments)
-
-
-def _dead_letter(body: bytes, digest: str, cause: bytes) -> DeadLetter:
-    try:
-        return DeadLetter(body=body, **msgspec.structs.asdict(msgspec.json.decode(cause, type=Cause)))
-    except msgspec.DecodeError:
-        return DeadLetter(digest, body, "another program put it here, so its cause is unknown")

@@ -1,0 +1,205 @@
+"""What the engine relies on, from every source."""
+
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+
+import anyio
+import pytest
+
+import barrow
+from barrow import Counts
+from barrow.engine.outcomes import DONE, RELEASED, Cancelled, Dead, Retry
+from barrow.sources.memory import Memory
+from tests.support.waiting import eventually_async
+
+
+@pytest.fixture(params=["memory", "redis_list"])
+def source(request, monkeypatch):
+    monkeypatch.setenv("BARROW_LEASE_SECONDS", "1")
+    if request.param == "memory":
+        return Memory()
+    request.getfixturevalue("redis")
+    return barrow.RedisList("orders")
+
+
+@asynccontextmanager
+async def alive(source):
+    consumer = source.consumer()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(consumer.keep_alive)
+        yield consumer
+        tasks.cancel_scope.cancel()
+
+
+async def take(consumer, count):
+    claims = []
+    with anyio.fail_after(20):
+        while len(claims) < count:
+            await consumer.upkeep()
+            claims += await consumer.receive(count - len(claims))
+    return claims
+
+
+def bodies(claims):
+    return [claim.body for claim in claims]
+
+
+async def test_messages_come_oldest_first_untouched_and_no_more_than_asked_for(source):
+    sent = [b"\xff\x00\n", b"", b"x 1 0\ny", b"same", b"same"]
+    source.send(sent)
+    async with alive(source) as worker:
+        first = await take(worker, 2)
+        assert source.counts() == Counts(3, 2, 0, 0, False)
+        assert [info.running for info in source.workers()] == [2]
+        claims = first + await take(worker, 3)
+    assert bodies(claims) == sent
+    assert len({claim.id for claim in claims}) == 5
+    assert {(claim.attempt, claim.crashes) for claim in claims} == {(1, 0)}
+
+
+async def test_a_message_that_is_done_is_gone(source):
+    source.send([b"a"])
+    async with alive(source) as worker:
+        (claim,) = await take(worker, 1)
+        await worker.settle([(claim, DONE)])
+        await worker.leave()
+    assert (source.counts(), source.workers()) == (Counts(0, 0, 0, 0, False), [])
+
+
+async def test_a_retry_waits_and_keeps_its_id(source):
+    source.send([b"soon", b"free", b"late"])
+    async with alive(source) as worker:
+        soon, free, late = await take(worker, 3)
+        await worker.settle(
+            [(soon, Retry(0.1, "x")), (free, Retry(0, "x", spent=False)), (late, Retry(600, "x"))]
+        )
+        again = await take(worker, 2)
+        assert await worker.receive(1) == []
+    assert {(c.id, c.body, c.attempt) for c in again} == {(soon.id, b"soon", 2), (free.id, b"free", 1)}
+    assert source.counts().delayed == 1
+
+
+async def test_a_retry_can_replace_the_body(source):
+    source.send([b"old"])
+    async with alive(source) as worker:
+        await worker.settle([(claim, Retry(0, "x", body=b"new")) for claim in await take(worker, 1)])
+        assert bodies(await take(worker, 1)) == [b"new"]
+
+
+async def test_what_is_handed_back_comes_next_in_its_order_with_nothing_spent(source):
+    source.send([b"a", b"b", b"c", b"d"])
+    async with alive(source) as worker:
+        claims = await take(worker, 3)
+        await worker.settle([(claims[1], RELEASED), (claims[2], RELEASED)])
+        await worker.leave()
+    async with alive(source) as worker:
+        again = await take(worker, 4)
+    assert bodies(again) == [b"a", b"b", b"c", b"d"]
+    assert [(c.id, c.attempt, c.crashes) for c in again[:3]] == [(c.id, 1, 0) for c in claims]
+
+
+async def test_each_dead_letter_keeps_its_body_id_and_cause(source):
+    source.send([b"same", b"same"])
+    async with alive(source) as worker:
+        first, second = await take(worker, 2)
+        await worker.settle([(first, Dead("first", "trace"))])
+        await worker.settle([(second, Dead("second"))])
+    letters = {(d.id, d.body, d.error) for d in source.dead_letters()}
+    assert letters == {(second.id, b"same", "second"), (first.id, b"same", "first")}
+    assert {d.traceback for d in source.dead_letters()} == {"trace", ""}
+    assert len(source.dead_letters(offset=1)) == 1
+
+
+async def test_settling_twice_changes_nothing(source):
+    source.send([b"a", b"b", b"c"])
+    async with alive(source) as worker:
+        outcomes = list(zip(await take(worker, 3), [Retry(600, "x"), Dead("x"), RELEASED], strict=True))
+        await worker.settle(outcomes)
+        await take(worker, 1)
+        await worker.settle(outcomes)
+    assert source.counts() == Counts(0, 1, 1, 1, False)
+
+
+async def test_a_silent_workers_job_is_recovered_and_that_worker_can_no_longer_settle_it(source):
+    source.send([b"a"])
+    frozen = source.consumer()
+    (lost,) = await take(frozen, 1)
+    async with alive(source) as worker:
+        (recovered,) = await take(worker, 1)
+        assert (recovered.id, recovered.attempt, recovered.crashes) == (lost.id, 1, 1)
+        await frozen.settle([(lost, Dead("too late"))])
+        assert source.counts() == Counts(0, 1, 0, 0, False)
+        assert frozen.revoked(lost)
+        assert not worker.revoked(recovered)
+
+        source.send([b"b"])
+        assert bodies(await take(frozen, 1)) == [b"b"]
+
+
+async def test_a_live_workers_job_is_not_taken(source, monkeypatch):
+    monkeypatch.setenv("BARROW_LEASE_SECONDS", "2")
+    source.send([b"a"])
+    async with alive(source) as worker, alive(source) as rival:
+        (claim,) = await take(worker, 1)
+        with anyio.move_on_after(3.5):
+            await take(rival, 1)
+        assert not worker.revoked(claim)
+        assert sorted(info.running for info in source.workers()) == [0, 1]
+
+
+async def test_a_paused_queue_gives_nothing_until_it_is_resumed(source):
+    source.set_paused(True)
+    source.send([b"a"])
+    async with alive(source) as worker:
+        assert await worker.receive(1) == []
+        assert source.counts() == Counts(1, 0, 0, 0, True)
+        source.set_paused(False)
+        assert bodies(await take(worker, 1)) == [b"a"]
+
+
+async def test_a_message_can_be_sent_for_later_and_under_an_id(source):
+    source.send([b"late"], delay=600)
+    source.send([b"soon"], delay=0.1, ids=["one"])
+    source.send([b"now"], ids=["two"])
+    async with alive(source) as worker:
+        assert {(c.id, c.body) for c in await take(worker, 2)} == {("one", b"soon"), ("two", b"now")}
+    assert source.counts().delayed == 1
+
+
+async def test_a_dead_letter_is_replayed_under_its_id_or_discarded_and_only_once(source):
+    source.send([b"same", b"same", b"same", b"other"])
+    async with alive(source) as worker:
+        claims = await take(worker, 4)
+        await worker.settle([(claim, Dead(f"error of {claim.id}")) for claim in claims])
+        replayed, discarded, *kept = [claim.id for claim in claims]
+        for job_id, replay in [(replayed, True), (discarded, False)]:
+            letters = source.find_dead([job_id, "unknown"])
+            assert [source.remove_dead(letters, replay=replay) for _ in range(2)] == [1, 0]
+        (again,) = await take(worker, 1)
+    assert (again.id, again.body, again.attempt, again.crashes) == (replayed, b"same", 1, 0)
+    assert {(d.id, d.error) for d in source.dead_letters()} == {(id, f"error of {id}") for id in kept}
+    assert source.counts() == Counts(0, 1, 0, 2, False)
+
+
+async def test_running_and_delayed_jobs_are_listed(source):
+    source.send([b"a", b"b", b"c"])
+    async with alive(source) as worker:
+        running, late, soon = await take(worker, 3)
+        await worker.settle([(late, Retry(900, "x")), (soon, Retry(600, "x"))])
+        assert [(j.id, j.body, j.worker) for j in source.running_jobs()] == [
+            (running.id, b"a", running.worker)
+        ]
+    assert [(j.id, j.body, j.attempt) for j in source.delayed_jobs()] == [
+        (soon.id, b"c", 2),
+        (late.id, b"b", 2),
+    ]
+    assert 500 < (source.delayed_jobs(limit=1)[0].due_at - datetime.now(UTC)).total_seconds() <= 601
+
+
+async def test_cancelling_a_running_job_revokes_its_claim_alone(source):
+    source.send([b"a", b"b"])
+    async with alive(source) as worker:
+        cancelled, other = await take(worker, 2)
+        assert (source.cancel(cancelled.id), source.cancel("unknown")) == (True, False)
+        assert isinstance(await eventually_async(lambda: worker.revoked(cancelled)), Cancelled)
+        assert not worker.revoked(other)

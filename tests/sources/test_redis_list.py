@@ -1,0 +1,177 @@
+"""What is particular to a Redis list: its keys, and a Redis that misbehaves."""
+
+import anyio
+import pytest
+
+import barrow
+from barrow.codec import MAX_MESSAGE_BYTES
+from barrow.engine.outcomes import DONE, Dead, Retry
+from tests.support.proxy import Proxy
+from tests.support.servers import RedisServer
+from tests.support.serving import Order, orders, run_until_idle
+
+orders_list = barrow.RedisList("orders")
+
+
+def collector(seen):
+    @barrow.pipeline(orders_list)
+    async def collect(job: barrow.Job[Order]):
+        seen.append(job.message.order_id)
+
+    return collect
+
+
+@pytest.fixture
+def network(redis, redis_server, monkeypatch):
+    with Proxy(redis_server.port) as proxy:
+        monkeypatch.setenv("BARROW_REDIS_URL", f"redis://127.0.0.1:{proxy.port}/0")
+        yield proxy
+
+
+async def test_producers_see_an_ordinary_list_and_a_finished_queue_leaves_no_key(redis):
+    pipeline = collector([])
+    pipeline.enqueue_many(orders(2))
+    assert redis.lrange("orders", 0, -1) == [b'{"order_id":1}', b'{"order_id":0}']
+    await run_until_idle(pipeline)
+    assert redis.keys() == []
+
+
+async def test_a_claim_whose_reply_was_lost_is_given_again(redis, network):
+    worker = orders_list.consumer()
+    await worker.receive(1)
+    redis.lpush("orders", "a", "b", "c")
+    network.drop_reply_to(b"EVALSHA")
+    with pytest.raises(barrow.Unavailable):
+        await worker.receive(2)
+    claims = await worker.receive(2) + await worker.receive(2)
+    assert [claim.body for claim in claims] == [b"a", b"b", b"c"]
+
+
+async def test_a_settle_whose_reply_was_lost_is_stored_once(redis, network):
+    worker = orders_list.consumer()
+    redis.lpush("orders", "a", "b")
+    first, second = await worker.receive(2)
+    await worker.settle([])
+    network.drop_reply_to(b"EVALSHA")
+    with pytest.raises(barrow.Unavailable):
+        await worker.settle([(first, Dead("x"))])
+    await worker.settle([(first, Dead("x"))])
+    assert (redis.lrange("orders:dead", 0, -1), worker.revoked(second)) == ([b"a"], None)
+
+
+async def test_a_claim_that_redis_remembers_after_forgetting_its_settlement_is_handed_back(redis):
+    worker = orders_list.consumer()
+    redis.lpush("orders", "a")
+    (claim,) = await worker.receive(1)
+    snapshot = {key: redis.dump(key) for key in redis.keys()}  # noqa: SIM118
+    await worker.settle([(claim, DONE)])
+    for key, value in snapshot.items():
+        redis.restore(key, 0, value, replace=True)
+    assert [again.id for again in await worker.receive(1) + await worker.receive(1)] == [claim.id]
+
+
+async def test_a_bare_list_pushes_a_counted_retry_like_any_other_message(redis):
+    worker = barrow.RedisList("orders", bare=True).consumer()
+    redis.lpush("orders", "old", "waiting")
+    await worker.settle([(claim, Retry(0, "x", body=b"new")) for claim in await worker.receive(1)])
+    assert orders_list.unsettled() == [b"new"]
+    await worker.upkeep()
+    assert redis.lrange("orders", 0, -1) == [b"new", b"waiting"]
+
+
+async def test_a_message_past_the_size_limit_is_dead_byte_for_byte(redis):
+    seen, huge = [], b'{"order_id":1,"padding":"%s"}' % (b"x" * 2 * MAX_MESSAGE_BYTES)
+    redis.lpush("orders", huge, b'{"order_id":2}')
+    await run_until_idle(collector(seen))
+    (letter,) = orders_list.dead_letters()
+    assert (seen, redis.lindex("orders:dead", 0) == huge) == ([2], True)
+    assert "larger than the limit" in letter.error
+
+
+async def test_a_claim_stops_at_a_few_megabytes(redis):
+    redis.lpush("orders", *[b"x" * 1_000_000] * 20)
+    assert len(await orders_list.consumer().receive(20)) == 5
+
+
+async def test_a_corrupt_retry_is_set_aside_and_those_behind_it_run(redis):
+    seen = []
+    redis.zadd("{orders}:delayed", {b"\xff garbage": 1, b'id 2 0\n{"order_id":5}': 2})
+    await run_until_idle(collector(seen))
+    assert (seen, redis.lrange("orders:dead", 0, -1)) == ([5], [b"\xff garbage"])
+
+
+async def test_a_key_of_the_wrong_type_is_named(redis):
+    redis.set("orders", "text")
+    with pytest.raises(barrow.Unavailable, match=r"Redis key orders .* wrong type"):
+        await orders_list.consumer().receive(1)
+
+
+async def test_a_full_redis_can_still_be_emptied(own_redis):
+    seen = []
+    pipeline = collector(seen)
+    pipeline.enqueue_many(orders(100))
+    own_redis.client().config_set("maxmemory", 1)
+    with pytest.raises(barrow.Unavailable, match="maxmemory"):
+        pipeline.enqueue(Order(1))
+    await run_until_idle(pipeline)
+    assert sorted(seen) == list(range(100))
+
+
+async def test_nobody_is_recovered_straight_after_an_outage(own_redis, monkeypatch):
+    monkeypatch.setenv("BARROW_LEASE_SECONDS", "2")
+    orders_list.send([b"a"])
+    worker, rival = orders_list.consumer(), orders_list.consumer()
+    await worker.receive(1)
+    await rival.upkeep()
+    own_redis.stop()
+    await anyio.sleep(2.1)  # the outage itself: every lease runs out
+    own_redis.start()
+    assert await rival.upkeep() == []
+    assert orders_list.counts().running == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [(["--cluster-enabled", "yes"], "Cluster"), (["--requirepass", "secret"], "sign in")],
+)
+async def test_a_redis_that_cannot_work_is_refused_at_start(arguments, complaint, monkeypatch):
+    with RedisServer(*arguments) as server:
+        monkeypatch.setenv("BARROW_REDIS_URL", server.url)
+        with pytest.raises(barrow.ConfigError, match=complaint):
+            await barrow.serve(collector([]))
+
+
+def test_a_redis_that_may_evict_messages_is_warned_of(own_redis):
+    assert orders_list.check() == []
+    own_redis.client().config_set("maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
+    assert "may evict" in orders_list.check()[0]
+
+
+async def test_the_age_of_the_oldest_message_is_known_from_when_it_was_first_seen(redis):
+    orders_list.send([b"old"])
+    orders_list.oldest_age()
+    (seen,) = redis.zrange("{orders}:arrivals", 0, -1)
+    redis.delete("{orders}:arrivals")
+    redis.zadd("{orders}:arrivals", {int(seen) - 3_600_000: 1})  # as if that was an hour ago
+    orders_list.send([b"new"])
+    assert orders_list.oldest_age() >= 3600
+    worker = orders_list.consumer()
+    await worker.receive(1)
+    assert orders_list.oldest_age() < 600
+    await worker.receive(1)
+    assert orders_list.oldest_age() == 0
+
+
+async def test_dead_letters_of_another_program_and_many_equal_ones_can_all_be_replayed(redis):
+    redis.lpush("orders:dead", "foreign", "foreign")
+    orders_list.send([b"same"] * 1500)
+    worker = orders_list.consumer()
+    claims = await worker.receive(1500)
+    await worker.settle([(claim, Dead("x")) for claim in claims])
+    assert len(orders_list.find_dead([claims[0].id, claims[-1].id])) == 2
+    while dead := orders_list.counts().dead:
+        assert orders_list.remove_dead(orders_list.dead_letters(max(dead - 400, 0), 400), replay=True)
+    again = await worker.receive(2000)
+    assert len({claim.id for claim in again}) == 1502
+    assert {claim.id for claim in again} > {claim.id for claim in claims}
+    assert not redis.exists("{orders}:causes")
