@@ -25,10 +25,10 @@ def unsent(database):
 def test_messages_are_sent_when_the_transaction_commits_and_not_before(database, redis):
     pipeline = emails()
     with barrow.transaction() as db:
-        pipeline.enqueue_many(orders(2500), db=db)
+        pipeline.enqueue_many(orders(12_000), db=db)
         pipeline.enqueue(Order(1), delay=60, db=db)
         assert pipeline.source.counts().waiting == 0
-    assert pipeline.source.counts() == barrow.Counts(2500, 0, 1, 0, False)
+    assert pipeline.source.counts() == barrow.Counts(12_000, 0, 1, 0, False)
     assert unsent(database) == []
 
 

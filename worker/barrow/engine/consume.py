@@ -75,7 +75,7 @@ async def receive(
 
 
 async def settle(consumer: Consumer, holdings: Holdings) -> None:
-    """Store whatever has ended, in one round trip, and never wait for more."""
+    """Store whatever has ended, in one round trip."""
     verbose = setting("log_level") == "debug"
     while True:
         outcomes = await holdings.outcomes()

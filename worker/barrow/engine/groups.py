@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
+from itertools import pairwise
 from time import perf_counter, thread_time
 from typing import Any
 
@@ -57,6 +58,7 @@ class Group:
         )
         self.jobs: dict[Claim, Job[Any]] = {}
         self.began = False
+        self.times: list[float] = []  # before the first call of the handler, and after each
 
     def run(self) -> None:
         self._gather(self.pace.group_size if self.writer.share else self.pipeline.slot_size)
@@ -90,10 +92,10 @@ class Group:
         with database().transaction(lock_timeout=LOCK_SECONDS if shared else None) as db:
             self.began = True
             new = inbox.record(db, self.pipeline.source, ids)
-            started = perf_counter()
+            self.times = [perf_counter()]
             (self._call_once if self.writer.batched else self._call_each)(db, ids, new)
-            job_seconds = (perf_counter() - started) / len(self.jobs)
-        self.pace.note_commit(job_seconds, perf_counter() - wall, thread_time() - cpu)
+        if calls := [after - before for before, after in pairwise(self.times)]:
+            self.pace.note_commit(calls, perf_counter() - wall, thread_time() - cpu)
 
     def _call_once(self, db: Transaction, ids: list[str], new: set[str]) -> None:
         batch = []
@@ -103,13 +105,14 @@ class Group:
                 batch.append(job)
         if batch:
             call_plain(copy_context(), self.writer.handler, batch, db)
+            self.times.append(perf_counter())
 
     def _call_each(self, db: Transaction, ids: list[str], new: set[str]) -> None:
         inherited, verify = copy_context(), database().verify
         claims = list(self.jobs)
-        closes_at = perf_counter() + GROUP_SECONDS
+        closes_at = self.times[0] + GROUP_SECONDS
         for position, (row_id, claim) in enumerate(zip(ids, claims, strict=True)):
-            if position and (perf_counter() > closes_at or self.slot.interrupted):
+            if position and (self.times[-1] > closes_at or self.slot.interrupted):
                 self.slot.current = None
                 inbox.forget(db, self.pipeline.source, new)
                 self._put_back(claims[position:], company=None)
@@ -119,6 +122,7 @@ class Group:
                 self.slot.current, job = claim, self.jobs[claim]
                 call_plain(context_for(job, inherited), self.writer.handler, job, db)
                 verify(db)
+                self.times.append(perf_counter())
         self.slot.current = None
 
     def _follow_up(self) -> None:

@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 _AHEAD_SECONDS = 0.02
 _MOST_AHEAD = 4_000
+_DEEP_BACKLOG = 200
 _MOST_BYTES = 16 * 1024 * 1024
 
 
@@ -55,6 +56,7 @@ class Holdings:
         self._bytes = self._closings = 0
         self._recent, self._recent_at = 0.0, anyio.current_time()
         self._arrived = Bell()
+        self._failed = Bell()
         self.ended = Bell()
         self.changed = Bell()
 
@@ -136,6 +138,7 @@ class Holdings:
 
     def finish(self, claim: Claim) -> None:
         if self.running.pop(claim, None):
+            claim.job = None  # its message need not wait for the settler
             self._outcomes.append((claim, DONE))
 
     def fail(self, claim: Claim, error: BaseException) -> bool:
@@ -155,7 +158,7 @@ class Holdings:
     def refuse(self, claim: Claim, error: BaseException) -> None:
         """Fail a claim that never started."""
         self._failures.append((claim, error))
-        self.ended.ring()
+        self._failed.ring()
 
     def end_turn(self, slot: Slot) -> None:
         if slot in self.stuck:
@@ -166,13 +169,15 @@ class Holdings:
     def announce(self) -> None:
         """Tell the event loop's tasks what threads have done, since a thread cannot ring."""
         self.ended.ring()
+        if self._failures:
+            self._failed.ring()
         if self.backlog:
             self._arrived.ring()
 
     # The reviewer's and the settler's side
 
     async def failures(self) -> list[tuple[Claim, BaseException]]:
-        await self.ended.until(lambda: self._failures)
+        await self._failed.until(lambda: self._failures)
         return _take_all(self._failures)
 
     def conclude(self, claim: Claim, outcome: Outcome) -> None:
@@ -181,6 +186,8 @@ class Holdings:
 
     async def outcomes(self) -> list[tuple[Claim, Outcome]]:
         await self.ended.until(lambda: self._outcomes)
+        if len(self.backlog) > _DEEP_BACKLOG:  # no runner is short of work, so one round trip can serve more
+            await anyio.sleep(_AHEAD_SECONDS / 4)
         return _take_all(self._outcomes)
 
     def settled(self, outcomes: list[tuple[Claim, Outcome]]) -> None:

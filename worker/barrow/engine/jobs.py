@@ -16,8 +16,8 @@ class Job(Struct, Generic[M]):
     attempt: int = 1
 
 
-class Claim(Struct, eq=False):
-    """A worker's sole right to settle one message."""
+class Claim(Struct, eq=False, gc=False):
+    """A worker's sole right to settle one message. The collector skips it, so nothing in it may lead back."""
 
     id: str
     body: bytes

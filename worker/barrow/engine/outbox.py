@@ -23,7 +23,7 @@ from barrow.errors import Busy, Unavailable
 log = structlog.get_logger()
 
 _POLL_SECONDS = 0.5
-_MOST_ROWS = 1_000
+_MOST_ROWS = 10_000
 _MOST_BYTES = 8 * 1024 * 1024
 
 table = sa.Table(
@@ -35,7 +35,13 @@ table = sa.Table(
     sa.Column("body", sa.LargeBinary),
     sa.Column("due_at", sa.Double),
 )
-_INSERT = table.insert().returning(table.c.position)
+_INTO = "insert into barrow_outbox (id, queue, body, due_at)"
+_INSERT_EACH = sa.text(f"{_INTO} values (:batch || :number, :queue, :body, :due_at)")
+_INSERT_ARRAY = sa.text(
+    f"with added as ({_INTO} select :batch || number, :queue, body, cast(:due_at as float8)"
+    " from unnest(cast(:bodies as bytea[])) with ordinality as given (body, number) returning position)"
+    " select min(position), max(position) from added"
+)
 
 # The queues of every pipeline that this process has declared. It relays for those it only writes to as well.
 destinations: WeakValueDictionary[str, Source] = WeakValueDictionary()
@@ -59,17 +65,24 @@ class _Sending:
 
 def write(db: Connection, source: Source, bodies: Sequence[bytes], delay: float) -> None:
     due_at = db.execute(sa.select(database().now)).scalar_one() + delay if delay else None
-    batch = uuid.uuid4().hex
-    rows = [
-        {"id": f"{batch}-{number}", "queue": source.address, "body": body, "due_at": due_at}
-        for number, body in enumerate(bodies)
-    ]
-    positions = db.execute(_INSERT, rows).scalars().all()
+    first, last = _insert(
+        db, {"batch": f"{uuid.uuid4().hex}-", "queue": source.address, "due_at": due_at}, bodies
+    )
     if isinstance(db, Transaction):  # the rows of any other transaction are left to the relay
         planned = (each for each in db.after_commit if isinstance(each, _Sending) and each.source is source)
         if (sending := next(planned, None)) is None:
-            db.after_commit.append(sending := _Sending(source, min(positions)))
-        sending.last = max(positions)
+            db.after_commit.append(sending := _Sending(source, first))
+        sending.last = last
+
+
+def _insert(db: Connection, shared: dict[str, Any], bodies: Sequence[bytes]) -> tuple[int, int]:
+    """One statement for any number of rows. Returns the first and the last position."""
+    if not database().single_writer:
+        first, last = db.execute(_INSERT_ARRAY, {**shared, "bodies": list(bodies)}).one()
+        return first, last
+    db.execute(_INSERT_EACH, [{**shared, "number": n, "body": body} for n, body in enumerate(bodies, 1)])
+    last = db.execute(sa.select(sa.func.max(table.c.position))).scalar_one()
+    return last - len(bodies) + 1, last
 
 
 def send(source: Source, among: sa.ColumnElement[bool], *, wait: bool) -> bool:
@@ -84,9 +97,11 @@ def send(source: Source, among: sa.ColumnElement[bool], *, wait: bool) -> bool:
         if not (taken := _within_budget(found)):
             return False
         delay = sa.func.coalesce(table.c.due_at - database().now, 0).label("delay")
-        deletion = table.delete().where(table.c.position.in_(taken))
-        rows = sorted(db.execute(deletion.returning(table.c.position, table.c.id, table.c.body, delay)))
-        for seconds, alike in groupby(rows, key=lambda row: max(row.delay, 0)):
+        deletion = table.delete().where(
+            table.c.position.in_(sa.bindparam("taken", taken, literal_execute=True))
+        )
+        rows = db.execute(deletion.returning(table.c.position, table.c.id, table.c.body, delay)).all()
+        for seconds, alike in groupby(sorted(map(tuple, rows)), key=lambda row: max(row[3], 0)):
             _, ids, bodies, _ = zip(*alike, strict=True)
             source.send(bodies, seconds, ids)
     return len(found) == _MOST_ROWS or len(taken) < len(found)

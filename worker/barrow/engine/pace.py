@@ -54,10 +54,14 @@ class Pace:
             self._collided, self._calm_at = False, anyio.current_time() + _CALM_SECONDS
         (self._holdings.changed if self._single_writer else self._closed).ring()
 
-    def note_commit(self, job_seconds: float, wall: float, cpu: float) -> None:
-        self._job_seconds = _smoothed(self._job_seconds or job_seconds, job_seconds)
+    def note_commit(self, calls: list[float], wall: float, cpu: float) -> None:
+        """`calls` holds the seconds of each call of the handler."""
+        mean = sum(calls) / len(calls)
+        # The quicker calls show how long a job takes when no other thread is in its way.
+        unhindered = sorted(calls)[len(calls) // 4] * len(calls) if len(calls) >= 4 else wall
+        self._job_seconds = _smoothed(self._job_seconds or mean, mean)
         self._wall = _smoothed(self._wall, wall)
-        self._wall_per_cpu = _smoothed(self._wall_per_cpu, wall / max(cpu, 1e-5))
+        self._wall_per_cpu = _smoothed(self._wall_per_cpu, unhindered / max(cpu, 1e-5))
         self._size = min(self._size * 1.25, _LARGEST_GROUP)
 
     def note_rollback(self, *, collided: bool) -> None:

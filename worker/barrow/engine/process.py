@@ -22,6 +22,7 @@ _LAST_RESORT_SECONDS = 4.5  # after the grace time; Kubernetes allows 30 s in al
 
 def run(items: Iterable[Servable], backend: str = "trio") -> None:
     gc.freeze()  # what is loaded by now lives for good, so the collector need not visit it
+    gc.set_threshold(20_000)  # above what a batch of claims allocates, which is all freed without it
     anyio.run(_work_until_signalled, items, backend=backend)
 
 

@@ -18,6 +18,7 @@ from barrow.engine.threads import in_thread
 # A turn runs quick jobs back to back, and so pays for one cancel scope or thread hop instead of one each.
 _TURN_SECONDS = 0.001
 _THREAD_TURN_SECONDS = 0.002
+_RETURNED = object()
 
 
 async def run_coroutines(
@@ -106,15 +107,16 @@ def call_plain(context: Context, handler: Callable[..., object], *arguments: obj
 @types.coroutine
 def _within(context: Context, coroutine: Coroutine[Any, Any, object]) -> Generator[Any, Any, bool]:
     """Await a coroutine in a context of its own, without the cost of a task. True if it had to wait."""
-    step: Callable[[Any], Any] = coroutine.send
-    value, waited = None, False
+    request = context.run(next, coroutine.__await__(), _RETURNED)
+    if request is _RETURNED:
+        return False
     while True:
-        try:
-            request = context.run(step, value)
-        except StopIteration:
-            return waited
-        waited = True
+        step: Callable[[Any], Any]
         try:
             step, value = coroutine.send, (yield request)
         except BaseException as error:
             step, value = coroutine.throw, error
+        try:
+            request = context.run(step, value)
+        except StopIteration:
+            return True

@@ -95,5 +95,5 @@ async def _end_transactions(stopped: dict[Slot, list[Claim]]) -> None:
         except Unavailable as outage:
             for claim in [claim for claims in stopped.values() for claim in claims]:
                 if isinstance(claim.interruption, TimedOut):  # it was waiting for a database that is down
-                    claim.interruption = outage
+                    claim.interruption = outage.with_traceback(None)
         await in_thread(database.cut, stopped.keys(), abandon=True)
