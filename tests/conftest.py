@@ -10,6 +10,7 @@ import pytest
 import sqlalchemy
 
 import barrow.testing
+from barrow.cli.dev.local_sqs import aws_settings
 from barrow_domain import migrations
 from barrow_domain.reports.tables import tables as report_tables
 from tests.support.processes import Process
@@ -33,10 +34,12 @@ def closed_port():
 
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch, closed_port):
-    """No test sees the developer's settings, or can reach the Redis at the default address."""
+    """No test sees the developer's settings, or can reach AWS or the Redis at the default address."""
     for name in list(os.environ):
-        if name.startswith("BARROW_"):
+        if name.startswith(("BARROW_", "AWS_")):
             monkeypatch.delenv(name)
+    for name, value in aws_settings(f"http://127.0.0.1:{closed_port}").items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("BARROW_REDIS_URL", f"redis://127.0.0.1:{closed_port}/0")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
