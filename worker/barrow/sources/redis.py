@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from hashlib import sha1
-from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any
 
 import redis
@@ -67,6 +67,11 @@ def reaching(server: redis.Redis | None = None, key: str = "") -> Iterator[Any]:
         raise Unavailable(STORE, error, _probe) from error
 
 
+def redis_client() -> AbstractContextManager[Any]:
+    """The blocking client of BARROW_REDIS_URL. Inside the block, its errors are raised as `Unavailable`."""
+    return reaching()
+
+
 def _probe() -> None:
     with reaching() as server:
         server.ping()
@@ -100,12 +105,10 @@ def check() -> list[str]:
 
 
 class Script:
-    """A package's `<name>.lua`, behind its `prelude.lua`."""
+    """Lua files, run as one."""
 
-    def __init__(self, package: str, name: str) -> None:
-        self.text = b"".join(
-            files(package).joinpath(f"{part}.lua").read_bytes() for part in ("prelude", name)
-        )
+    def __init__(self, *parts: Traversable) -> None:
+        self.text = b"".join(part.read_bytes() for part in parts)
         self.sha = sha1(self.text, usedforsecurity=False).hexdigest()
 
     def __call__(self, server: Any, key: str, *arguments: object) -> Any:

@@ -1,97 +1,22 @@
 """A Redis list as one worker sees it."""
 
-import os
-import secrets
-import socket
-import threading
-import time
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
-import structlog
-from redis import Redis
-from redis.exceptions import NoScriptError
 
-from barrow.codec import MAX_MESSAGE_BYTES
-from barrow.config import setting
 from barrow.engine.jobs import Claim
-from barrow.engine.outcomes import DONE, Cancelled, Dead, Outcome, Retry, Withdrawn
-from barrow.engine.threads import in_thread, repeat_in_thread
-from barrow.errors import Unavailable
-from barrow.sources import redis
+from barrow.engine.outcomes import DONE, Dead, Outcome, Retry
+from barrow.sources.leases.consumer import LeasedConsumer, Membership, Outcomes
 from barrow.sources.redis_list.entries import Cause, claim_from, script, ticket
 
-log = structlog.get_logger()
 
-_BEATS_PER_LEASE = 6
-_PAUSED = 0
-_NOTHING: list[list[bytes]] = [[], []]
-
-
-@dataclass
-class Membership:
-    """A worker's name on one list, and how much Redis has acknowledged under it."""
-
-    name: str
-    claimed: int = 0
-    settled: int = 0
-    lost: bool = False
-    cancelled: frozenset[int] = frozenset()
-
-    @property
-    def standing(self) -> tuple[str, int, int]:
-        return self.name, self.claimed, self.settled
-
-
-class ListConsumer:
+class ListConsumer(LeasedConsumer):
     def __init__(self, key: str, bare: bool) -> None:
-        self._key = key
+        super().__init__(script, key, inlet=key)
         self._bare = bare
-        self._lease_ms = round(setting("lease_seconds") * 1000)
-        self._member: Membership | None = None
-        self._joining = threading.Lock()
-        self._left = False
-        self._fenced: set[bytes] = set()
 
-    async def receive(self, limit: int) -> list[Claim]:
-        return await in_thread(self._receive, limit)
-
-    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
-        await in_thread(self._settle, outcomes)
-
-    async def keep_alive(self) -> None:
-        with redis.connect() as server:
-            await repeat_in_thread(lambda: self._beat(server), self._lease_ms / 1000 / _BEATS_PER_LEASE)
-
-    def revoked(self, claim: Claim) -> BaseException | None:
-        member = self._member
-        if member and claim.worker == member.name and not member.lost:
-            return Cancelled() if claim.receipt in member.cancelled else None
-        return Withdrawn("this worker has lost its claim")
-
-    async def upkeep(self) -> list[str]:
-        return await in_thread(self._upkeep)
-
-    async def leave(self) -> None:
-        await in_thread(self._leave)
-
-    def _receive(self, limit: int) -> list[Claim]:
-        with redis.reaching(key=self._key) as server:
-            member = self._join(server)
-            arguments = (*member.standing, limit, MAX_MESSAGE_BYTES)
-            reply = script("claim")(server, self._key, *arguments)
-            if reply == _NOTHING:
-                reply = self._wait_and_claim(server, arguments)
-        if reply is None:
-            member.lost = True
-            return []
-        if reply == _PAUSED:
-            time.sleep(redis.BLOCK_SECONDS)
-            return []
+    def _read_claims(self, member: Membership, reply: Any) -> list[Claim]:
         entries, fresh = reply
         name, first = member.name, member.claimed + 1
         claims = [claim_from(entry, name, number) for number, entry in enumerate(entries, first)]
@@ -99,34 +24,12 @@ class ListConsumer:
         member.claimed += len(claims)
         return claims
 
-    def _wait_and_claim(self, server: Any, arguments: tuple[Any, ...]) -> Any:
-        """Moving the last message onto its own place waits for one without taking it."""
-        both = server.pipeline(transaction=False)
-        both.execute_command("BLMOVE", self._key, self._key, "RIGHT", "RIGHT", redis.BLOCK_SECONDS)
-        both.evalsha(script("claim").sha, 1, self._key, *arguments)
-        waited, reply = both.execute(raise_on_error=False)
-        if isinstance(reply, NoScriptError):
-            return _NOTHING
-        if isinstance(reply, Exception):
-            raise reply
-        if isinstance(waited, Exception) and reply == _NOTHING:
-            raise waited
-        return reply
-
-    def _settle(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
-        member = self._member
-        if member is None or member.lost:
-            return
-        name = member.name
+    def _write_outcomes(self, name: str, outcomes: Outcomes) -> list[object]:
         done = [claim.receipt for claim, outcome in outcomes if outcome is DONE and claim.worker == name]
         rest = [pair for pair in outcomes if pair[1] is not DONE and pair[0].worker == name]
         rest.sort(key=lambda pair: -pair[0].receipt)  # the last one handed back is the next one taken
         moves = [field for claim, outcome in rest for field in (claim.receipt, *self._move(claim, outcome))]
-        with redis.reaching(key=self._key) as server:
-            if script("settle")(server, self._key, *member.standing, msgspec.msgpack.encode(done), *moves):
-                member.settled += 1
-            else:
-                member.lost = True
+        return [msgspec.msgpack.encode(done), *moves]
 
     def _move(self, claim: Claim, outcome: Outcome) -> tuple[str, str, int | str, bytes]:
         match outcome:
@@ -143,47 +46,3 @@ class ListConsumer:
                 return "dead", claim.id, "", msgspec.json.encode(cause)
             case _:
                 return "release", ticket(claim.id, claim.attempt, claim.crashes), "", b""
-
-    def _beat(self, server: Redis) -> None:
-        member = self._member
-        if member and not member.lost:
-            # The other calls report an outage, and only Redis's own word loses a claim.
-            with suppress(Unavailable), redis.reaching(server):
-                cancelled = script("beat")(server, self._key, *member.standing, self._lease_ms)
-                if cancelled is None:
-                    member.lost = True
-                member.cancelled = frozenset(map(int, cancelled or ()))
-
-    def _upkeep(self) -> list[str]:
-        with redis.reaching(key=self._key) as server:
-            recovered, fenced = script("recover")(server, self._key, self._join(server).name, self._lease_ms)
-            if recovered:
-                log.warning("recovered the jobs of a dead worker", jobs=recovered)
-            for _ in range(100):  # with a bound, so that a drain need not wait for a million retries
-                if not script("promote")(server, self._key):
-                    break
-        news, self._fenced = set(fenced) - self._fenced, set(fenced)
-        return [name.decode(errors="replace") for name in news]
-
-    def _join(self, server: Redis) -> Membership:
-        """The current membership, under a new name if the last one was lost."""
-        with self._joining:
-            if self._member and (self._left or not self._member.lost):
-                return self._member
-            if self._member:
-                script("leave")(server, self._key, self._member.name)
-                log.warning("this worker lost its claims, and starts afresh", worker=self._member.name)
-                self._member = None
-            member = Membership(secrets.token_hex(8))
-            if not self._left:
-                script("join")(
-                    server, self._key, member.name, self._lease_ms, socket.gethostname(), os.getpid()
-                )
-            self._member = member
-            return member
-
-    def _leave(self) -> None:
-        with self._joining, redis.reaching(key=self._key) as server:
-            self._left = True
-            if self._member:
-                script("leave")(server, self._key, self._member.name)

@@ -1,15 +1,16 @@
-"""The Python side of the formats in prelude.lua."""
+"""The Python side of the formats in keys.lua."""
 
 import re
 from datetime import UTC, datetime
-from functools import cache
-from typing import Any
 
 from msgspec import Struct
 
 from barrow.engine.jobs import Claim
 from barrow.engine.source import JobInfo
-from barrow.sources.redis import Script, reaching
+from barrow.sources.leases.scripts import Scripts
+
+script = Scripts(__package__)
+ask = script.ask
 
 _TICKET = re.compile(rb"(\S+) (\d+) (\d+)\n|\n")
 _BARE_TICKET = re.compile(rb"([\w-]+)\n")
@@ -24,16 +25,6 @@ class Cause(Struct):
     attempt: int
     crashes: int
     died_at: datetime
-
-
-@cache
-def script(name: str) -> Script:
-    return Script(__package__, name)
-
-
-def ask(key: str, name: str, *arguments: object) -> Any:
-    with reaching(key=key) as server:
-        return script(name)(server, key, *arguments)
 
 
 def ticket(job_id: str, attempt: int = 1, crashes: int = 0) -> str:

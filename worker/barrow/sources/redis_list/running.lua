@@ -2,9 +2,7 @@
 -- Returns {worker, number, entry} for the claims that each worker has held the longest.
 local found, limit = {}, tonumber(ARGV[1])
 for _, name in ipairs(redis.call('ZRANGE', workers, 0, -1)) do
-  local numbers = redis.call('HKEYS', claims_key(name))
-  table.sort(numbers, function(a, b) return (tonumber(a) or 0) < (tonumber(b) or 0) end)
-  for _, number in ipairs(numbers) do
+  for _, number in ipairs(claim_numbers(name)) do
     if #found >= limit then return found end
     found[#found + 1] = {name, number, redis.call('HGET', claims_key(name), number)}
   end

@@ -39,7 +39,5 @@ for at = 5, #ARGV, 5 do
   end
 end
 
-if tonumber(redis.call('HGET', worker_key(name), 'settled')) == settled then
-  redis.call('HSET', worker_key(name), 'settled', settled + 1)
-end
+note_settled(name, settled)
 return 1

@@ -47,8 +47,7 @@ class RedisList:
         return Counts(waiting, running, delayed, dead, bool(paused))
 
     def workers(self) -> list[WorkerInfo]:
-        found = ask(self.key, "workers")
-        return [WorkerInfo(name.decode(), host.decode(), pid, running) for name, host, pid, running in found]
+        return script.workers(self.key)
 
     def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
         return DeadList(self.key).page(offset, limit)

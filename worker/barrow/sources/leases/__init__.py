@@ -1,0 +1,1 @@
+"""What the sources in Redis share: numbered claims, held under a lease, and the fence that ends it."""

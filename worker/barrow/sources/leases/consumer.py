@@ -1,0 +1,186 @@
+"""A worker's name, lease and heartbeat on one queue in Redis."""
+
+import os
+import secrets
+import socket
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import structlog
+from redis import Redis
+from redis.exceptions import NoScriptError
+
+from barrow.codec import MAX_MESSAGE_BYTES
+from barrow.config import setting
+from barrow.engine.jobs import Claim
+from barrow.engine.outcomes import Cancelled, Outcome, Withdrawn
+from barrow.engine.threads import in_thread, repeat_in_thread
+from barrow.errors import Unavailable
+from barrow.sources import redis
+from barrow.sources.leases.scripts import Scripts
+
+log = structlog.get_logger()
+
+Outcomes = Sequence[tuple[Claim, Outcome]]
+
+_BEATS_PER_LEASE = 6
+_PAUSED = 0
+_NOTHING: list[list[bytes]] = [[], []]
+
+
+@dataclass
+class Membership:
+    """A worker's name on one queue, and how much Redis has acknowledged under it."""
+
+    name: str
+    claimed: int = 0
+    settled: int = 0
+    lost: bool = False
+    cancelled: frozenset[int] = frozenset()
+
+    @property
+    def standing(self) -> tuple[str, int, int]:
+        return self.name, self.claimed, self.settled
+
+
+class LeasedConsumer(ABC):
+    """Messages of this `kind` arrive on the list `inlet`. A claim's receipt is its number."""
+
+    def __init__(self, script: Scripts, key: str, inlet: str, kind: str = "") -> None:
+        self._script = script
+        self._key = key
+        self._inlet = inlet
+        self._kind = kind
+        self._lease_ms = round(setting("lease_seconds") * 1000)
+        self._member: Membership | None = None
+        self._joining = threading.Lock()
+        self._settling = threading.Lock()
+        self._left = False
+        self._fenced: set[bytes] = set()
+
+    async def receive(self, limit: int) -> list[Claim]:
+        return await in_thread(self._receive, limit)
+
+    async def settle(self, outcomes: Outcomes) -> None:
+        await in_thread(self._settle, outcomes)
+
+    async def keep_alive(self) -> None:
+        with redis.connect() as server:
+            await repeat_in_thread(lambda: self._beat(server), self._lease_ms / 1000 / _BEATS_PER_LEASE)
+
+    def revoked(self, claim: Claim) -> BaseException | None:
+        member = self._member
+        if member and claim.worker == member.name and not member.lost:
+            return Cancelled() if claim.receipt in member.cancelled else None
+        return Withdrawn("this worker has lost its claim")
+
+    async def upkeep(self) -> list[str]:
+        return await in_thread(self._upkeep)
+
+    async def leave(self) -> None:
+        await in_thread(self._leave)
+
+    @abstractmethod
+    def _read_claims(self, member: Membership, reply: Any) -> list[Claim]:
+        """Read the reply of claim.lua, and count its claims in `member.claimed`."""
+
+    @abstractmethod
+    def _write_outcomes(self, name: str, outcomes: Outcomes) -> list[object]:
+        """The arguments of settle.lua, for those that were claimed under this name."""
+
+    def _receive(self, limit: int) -> list[Claim]:
+        with redis.reaching(key=self._key) as server:
+            member = self._join(server)
+            arguments = (*member.standing, limit, MAX_MESSAGE_BYTES)
+            reply = self._script("claim")(server, self._key, *arguments)
+            if reply == _NOTHING:
+                reply = self._wait_and_claim(server, arguments)
+        if reply is None:
+            member.lost = True
+            return []
+        if reply == _PAUSED:
+            time.sleep(redis.BLOCK_SECONDS)
+            return []
+        return self._read_claims(member, reply)
+
+    def _wait_and_claim(self, server: Any, arguments: tuple[Any, ...]) -> Any:
+        """Moving the last message onto its own place waits for one without taking it."""
+        both = server.pipeline(transaction=False)
+        both.execute_command("BLMOVE", self._inlet, self._inlet, "RIGHT", "RIGHT", redis.BLOCK_SECONDS)
+        both.evalsha(self._script("claim").sha, 1, self._key, *arguments)
+        waited, reply = both.execute(raise_on_error=False)
+        if isinstance(reply, NoScriptError):
+            return _NOTHING
+        if isinstance(reply, Exception):
+            raise reply
+        if isinstance(waited, Exception) and reply == _NOTHING:
+            raise waited
+        return reply
+
+    def _settle(self, outcomes: Outcomes) -> None:
+        member = self._member
+        if member is None or member.lost:
+            return
+        arguments = self._write_outcomes(member.name, outcomes)
+        with self._settling, redis.reaching(key=self._key) as server:
+            if self._script("settle")(server, self._key, *member.standing, *arguments):
+                member.settled += 1
+            else:
+                member.lost = True
+
+    def _beat(self, server: Redis) -> None:
+        member = self._member
+        if member and not member.lost:
+            # The other calls report an outage, and only Redis's own word loses a claim.
+            with suppress(Unavailable), redis.reaching(server):
+                cancelled = self._script("beat")(server, self._key, *member.standing, self._lease_ms)
+                if cancelled is None:
+                    member.lost = True
+                member.cancelled = frozenset(map(int, cancelled or ()))
+
+    def _upkeep(self) -> list[str]:
+        with redis.reaching(key=self._key) as server:
+            recovered, fenced = self._script("recover")(
+                server, self._key, self._join(server).name, self._lease_ms
+            )
+            if recovered:
+                log.warning("recovered the jobs of a dead worker", jobs=recovered)
+            for _ in range(100):  # with a bound, so that a drain need not wait for a million retries
+                if not self._script("promote")(server, self._key):
+                    break
+        news, self._fenced = set(fenced) - self._fenced, set(fenced)
+        return [name.decode(errors="replace") for name in news]
+
+    def _join(self, server: Redis) -> Membership:
+        """The current membership, under a new name if the last one was lost."""
+        with self._joining:
+            if self._member and (self._left or not self._member.lost):
+                return self._member
+            if self._member:
+                self._script("leave")(server, self._key, self._member.name)
+                log.warning("this worker lost its claims, and starts afresh", worker=self._member.name)
+                self._member = None
+            member = Membership(secrets.token_hex(8))
+            if not self._left:
+                self._script("join")(
+                    server,
+                    self._key,
+                    member.name,
+                    self._lease_ms,
+                    socket.gethostname(),
+                    os.getpid(),
+                    self._kind,
+                )
+            self._member = member
+            return member
+
+    def _leave(self) -> None:
+        with self._joining, redis.reaching(key=self._key) as server:
+            self._left = True
+            if self._member:
+                self._script("leave")(server, self._key, self._member.name)

@@ -1,0 +1,77 @@
+-- Comes after a source's keys.lua, which sets the prefix `own`. Times are milliseconds on Redis's clock.
+--
+--   workers         zset  names, by the end of their lease; a name that is not here can do nothing
+--   worker:<name>   hash  host, pid, kind (of message it takes), claimed, settled, contact, since
+--   claims:<name>   hash  number -> what the source keeps of the claim
+--   cancels:<name>  set   numbers of its claims that an admin has cancelled
+--   fenced          zset  names that were recovered in the last minute
+
+local workers, fenced = own .. 'workers', own .. 'fenced'
+
+local function worker_key(name) return own .. 'worker:' .. name end
+local function claims_key(name) return own .. 'claims:' .. name end
+local function cancels_key(name) return own .. 'cancels:' .. name end
+
+local function now_ms()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+-- Redis refuses a script's first write when it is read-only, or full if that write could grow it.
+-- This one cannot, so workers can still empty a full Redis, and no script stops halfway.
+local function begin_writing()
+  redis.call('HDEL', own .. 'nothing', '')
+end
+
+-- How many claims the worker has made, or nil if it was fenced or Redis has forgotten what it acknowledged.
+local function standing(name, claimed, settled)
+  if not redis.call('ZSCORE', workers, name) then return nil end
+  local known = redis.call('HMGET', worker_key(name), 'claimed', 'settled')
+  if not known[1] or tonumber(known[1]) < tonumber(claimed) or tonumber(known[2]) < tonumber(settled) then
+    return nil
+  end
+  return tonumber(known[1])
+end
+
+local function note_settled(name, settled)
+  if tonumber(redis.call('HGET', worker_key(name), 'settled')) == tonumber(settled) then
+    redis.call('HSET', worker_key(name), 'settled', settled + 1)
+  end
+end
+
+-- Oldest first.
+local function claim_numbers(name)
+  local numbers = redis.call('HKEYS', claims_key(name))
+  table.sort(numbers, function(a, b) return (tonumber(a) or 0) < (tonumber(b) or 0) end)
+  return numbers
+end
+
+-- The same, for a worker that is being dismissed. Claims that are no hash are set aside.
+local function salvage_claims(name)
+  local kind = redis.call('TYPE', claims_key(name)).ok
+  if kind ~= 'hash' and kind ~= 'none' then redis.call('RENAME', claims_key(name), own .. 'corrupt:' .. name) end
+  return claim_numbers(name)
+end
+
+local function forget_worker(name)
+  redis.call('ZREM', workers, name)
+  redis.call('DEL', worker_key(name), cancels_key(name))
+end
+
+-- Dismiss the workers whose lease has run out.
+-- Returns {how many claims were recovered, the names fenced in the last minute}.
+local function recover(judge, lease, dismiss)
+  local now, recovered = now_ms(), 0
+  -- After an outage every lease has run out. Only a worker that was in touch all along can judge the others.
+  local contact, since = unpack(redis.call('HMGET', worker_key(judge), 'contact', 'since'))
+  if contact and now - contact <= lease / 2 and now - since >= lease then
+    for _, name in ipairs(redis.call('ZRANGEBYSCORE', workers, '-inf', now, 'LIMIT', 0, 16)) do
+      redis.call('ZADD', fenced, now, name)
+      recovered = recovered + dismiss(name, 1)
+      if recovered > 10000 then break end
+    end
+  end
+  redis.call('ZREMRANGEBYSCORE', fenced, '-inf', now - 60000)
+  return {recovered, redis.call('ZRANGE', fenced, 0, -1)}
+end
+

@@ -1,0 +1,10 @@
+-- ARGV: kind
+-- Returns {name, host, pid, claims} for each such worker whose lease has not run out.
+local found = {}
+for _, name in ipairs(redis.call('ZRANGEBYSCORE', workers, now_ms(), '+inf')) do
+  local host, pid, kind = unpack(redis.call('HMGET', worker_key(name), 'host', 'pid', 'kind'))
+  if (kind or '') == ARGV[1] then
+    found[#found + 1] = {name, host or '', tonumber(pid) or 0, redis.call('HLEN', claims_key(name))}
+  end
+end
+return found

@@ -1,0 +1,22 @@
+-- KEYS[1] is the list, L. Times are milliseconds on Redis's clock. ../leases/prelude.lua has the workers' keys.
+--
+--   L                   list  bare bodies: LPUSH in, oldest out first
+--   L:dead              list  bare bodies, newest on the left
+--   {L}:ready           list  entries that have an id already; claimed before L
+--   {L}:delayed         zset  entries, by when they fall due
+--   {L}:claims:<name>   hash  number -> entry
+--   {L}:causes          hash  SHA-1 of a dead body -> how many have a cause;
+--                             <SHA-1>:<k> -> JSON about the k-th; id:<SHA-1><id> -> k
+--   {L}:taken           how many messages have been claimed from L; it expires when unused
+--   {L}:arrivals        zset  times, by how many messages had arrived on L by then; it expires too
+--   {L}:paused          exists while the list is paused
+--
+-- An entry is "<id> <attempt> <crashes>\n<body>". A first claim leaves the ticket before the newline empty,
+-- as its id is <name>-<number>. A delayed entry whose ticket is only an id goes back onto L bare.
+-- Redis does not undo a script that fails, so each move writes to its destination first.
+
+local list = KEYS[1]
+local own = '{' .. list .. '}:'
+local dead, ready, delayed = list .. ':dead', own .. 'ready', own .. 'delayed'
+local causes, paused = own .. 'causes', own .. 'paused'
+

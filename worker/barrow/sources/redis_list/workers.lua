@@ -1,7 +1,0 @@
--- Returns {name, host, pid, claims} for each worker whose lease has not run out.
-local found = {}
-for _, name in ipairs(redis.call('ZRANGEBYSCORE', workers, now_ms(), '+inf')) do
-  local host, pid = unpack(redis.call('HMGET', worker_key(name), 'host', 'pid'))
-  found[#found + 1] = {name, host or '', tonumber(pid) or 0, redis.call('HLEN', claims_key(name))}
-end
-return found
