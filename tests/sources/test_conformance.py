@@ -13,13 +13,13 @@ from barrow.sources.memory import Memory
 from tests.support.waiting import eventually_async
 
 
-@pytest.fixture(params=["memory", "redis_list"])
+@pytest.fixture(params=["memory", "redis_list", "asynq"])
 def source(request, monkeypatch):
     monkeypatch.setenv("BARROW_LEASE_SECONDS", "1")
     if request.param == "memory":
         return Memory()
     request.getfixturevalue("redis")
-    return barrow.RedisList("orders")
+    return barrow.Asynq("shop", "order") if request.param == "asynq" else barrow.RedisList("orders")
 
 
 @asynccontextmanager

@@ -23,4 +23,6 @@ from .errors import Unavailable as Unavailable
 from .lists import RedisLists as RedisLists
 from .schedule import Periodic as Periodic
 from .schedule import periodic as periodic
+from .sources.asynq import Asynq as Asynq
+from .sources.redis import redis_client as redis_client
 from .sources.redis_list import RedisList as RedisList

@@ -1,0 +1,76 @@
+"""One type's part of a queue's archive, as dead letters."""
+
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+
+from barrow.engine.source import DeadLetter
+from barrow.sources.asynq.tasks import Cause, attempt_of, script, task_id_in
+from barrow.sources.asynq.wire import read_task
+
+_STEP = 500
+_ESCAPE = re.compile(rb"\\x([89a-f][0-9a-f])")
+
+
+class Archive:
+    def __init__(self, key: str, kind: str) -> None:
+        self._key, self._kind = key, kind
+
+    def page(self, offset: int, limit: int) -> list[DeadLetter]:
+        while (rows := script.ask(self._key, "dead_letters", self._kind, offset, limit)) is None:
+            pass
+        return [_letter(*row) for row in rows]
+
+    def find(self, ids: Collection[str]) -> list[DeadLetter]:
+        return [_letter(*row) for row in self._rows(list(ids))]
+
+    def remove(self, letters: Sequence[DeadLetter], replay: bool) -> int:
+        removed, ids = 0, [letter.id for letter in reversed(letters)]
+        for first in range(0, len(ids), _STEP):
+            wanted, fields = ids[first : first + _STEP], []
+            for task_id, job_id, msg, *_ in self._rows(wanted):
+                if _text(job_id) in wanted:
+                    fields += [task_id, job_id, _afresh(msg) if replay else b""]
+            removed += script.ask(self._key, "remove_dead", "replay" if replay else "discard", *fields)
+        return removed
+
+    def _rows(self, ids: list[str]) -> list[list[bytes]]:
+        """Each id is a job's or a task's."""
+        texts = [text for each in ids for text in (each, task_id_in(each))]
+        task_ids = dict.fromkeys(spelling for text in texts for spelling in _spellings(text))
+        rows, wanted = script.ask(self._key, "find_dead", self._kind, *task_ids), set(ids)
+        return [row for row in rows if _text(row[0]) in wanted or _text(row[1]) in wanted]
+
+
+def _text(name: bytes) -> str:
+    return name.decode(errors="backslashreplace")
+
+
+def _spellings(text: str) -> list[bytes]:
+    """What `_text` may have been given. Only a corrupt id is not UTF-8."""
+    plain = text.encode(errors="backslashreplace")
+    return [plain, _ESCAPE.sub(lambda found: bytes.fromhex(found[1].decode()), plain)]
+
+
+def _afresh(msg: bytes) -> bytes:
+    if (task := read_task(msg)) is None or not task.retried:
+        return b""
+    task.retried = 0
+    return task.SerializeToString()
+
+
+def _letter(_task_id: bytes, job_id: bytes, msg: bytes, about: bytes, time: bytes) -> DeadLetter:
+    cause, died_at = Cause(), None
+    with suppress(msgspec.DecodeError):
+        cause = msgspec.json.decode(about, type=Cause)
+    with suppress(ValueError, OverflowError, OSError):
+        died_at = datetime.fromtimestamp(float(time), UTC)
+    if (task := read_task(msg)) is None:
+        return DeadLetter(_text(job_id), msg, cause.error or "its msg cannot be read", died_at=died_at)
+    error = cause.error or task.error_msg or "another program archived it, so its cause is unknown"
+    return DeadLetter(
+        _text(job_id), task.payload, error, cause.traceback, attempt_of(task), cause.crashes, died_at
+    )

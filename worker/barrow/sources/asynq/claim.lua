@@ -1,0 +1,107 @@
+-- Make the next tasks of a worker's type active, and its claims, numbered on from those it has.
+-- ARGV: name, claimed, settled, limit, size limit
+-- Returns nil if the worker has lost its claims, 0 if the queue is paused, or else two flat lists:
+-- job id and msg of each task, and number and crashes of those that have any.
+-- A msg that is missing comes as '', and one that is too large as its size.
+local name, known, limit, size_limit = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[4]), tonumber(ARGV[5])
+local claims = claims_key(name)
+local claimed = standing(name, known, ARGV[3])
+if not claimed then return nil end
+
+local largest = size_limit + 65536 -- the limit is on the payload alone
+local reply, crashes, filled = {}, {}, 0
+
+local function add_to_reply(number, job, msg, crashed)
+  filled = filled + 2
+  reply[filled - 1], reply[filled] = job, #msg > largest and #msg or msg
+  if tonumber(crashed or '') then
+    crashes[#crashes + 1], crashes[#crashes + 2] = number, tonumber(crashed)
+  end
+end
+
+if claimed > known then -- the last reply never arrived: give it again
+  for number = known + 1, claimed do
+    local id = redis.call('HGET', claims, number)
+    local found = id and fields_of(id, 'barrow_id', 'msg', 'barrow_crashes') or {}
+    add_to_reply(number, found[1] or '', found[2] or '', found[3])
+  end
+  return {reply, crashes}
+end
+if redis.call('EXISTS', paused) == 1 then return 0 end
+
+local kind = redis.call('HGET', worker_key(name), 'kind')
+local lane = lane_key(kind)
+if redis.call('EXISTS', pending, lane) == 0 then return {reply, crashes} end
+check_keys()
+begin_writing()
+
+local call, pcall, format = redis.call, redis.pcall, string.format
+local taken, numbered, leased, expiry = {}, {}, {}, tostring(seconds + LEASE_SECONDS)
+local bytes_left, steps_left = size_limit, 2000
+
+local function read(key)
+  local found = pcall('HMGET', key, 'msg', 'barrow_id', 'barrow_crashes', 'barrow_lane')
+  if found.err then call('RENAME', key, own .. 'corrupt:' .. key) end
+  bytes_left, steps_left = bytes_left - #(found[1] or ''), steps_left - 1
+  return found
+end
+
+local function take(id, key, found)
+  claimed, limit = claimed + 1, limit - 1
+  local number = format('%d', claimed)
+  local job = found[2] or name .. '-' .. number .. ':' .. id
+  call('HSET', key, 'state', 'active', 'barrow_id', job)
+  call('HDEL', key, 'pending_since')
+  if found[4] then
+    call('HDEL', key, 'barrow_lane')
+    call('ZREM', lane, id)
+  end
+  add_to_reply(claimed, job, found[1] or '', found[3])
+  taken[filled / 2] = id
+  numbered[filled - 1], numbered[filled] = number, id
+  leased[filled - 1], leased[filled] = expiry, id
+end
+
+local returns_at = {}
+local function move_aside(id, key, other)
+  if not returns_at[other] then
+    returns_at[other] = seconds + (workers_of(other)[1] and LANE_SECONDS or UNSERVED_SECONDS)
+    call('SADD', lanes, other)
+  end
+  call('ZADD', scheduled, returns_at[other], id)
+  call('ZADD', lane_key(other), next_micros(), id)
+  call('HSET', key, 'state', 'scheduled', 'barrow_lane', other)
+end
+
+local function has_room() return limit > 0 and bytes_left > 0 and steps_left > 0 end
+
+for _, id in ipairs(call('ZRANGE', lane, 0, math.min(limit, steps_left) - 1)) do
+  if not has_room() then break end
+  local key = tasks .. id
+  local found = read(key)
+  -- Asynq's own tools may have moved or deleted it since.
+  if found[4] and call('ZREM', scheduled, id) == 1 then take(id, key, found) else call('ZREM', lane, id) end
+end
+
+local own_start = #kind < 128 and string.char(10, #kind) .. kind
+while has_room() do
+  local ids, used = call('LRANGE', pending, -math.min(math.max(limit, 16), steps_left), -1), 0
+  if #ids == 0 then break end
+  for at = #ids, 1, -1 do
+    local id = ids[at]
+    local key = tasks .. id
+    local found = read(key)
+    local msg = found[1] or ''
+    local other = string.sub(msg, 1, #kind + 2) ~= own_start and type_of(msg)
+    if other and other ~= kind then move_aside(id, key, other) else take(id, key, found) end
+    used = used + 1
+    if not has_room() then break end
+  end
+  call('LTRIM', pending, 0, -used - 1)
+end
+
+call_with('LPUSH', active, taken)
+call_with('ZADD', leases, leased)
+call_with('HSET', claims, numbered)
+call('HSET', worker_key(name), 'claimed', claimed)
+return {reply, crashes}

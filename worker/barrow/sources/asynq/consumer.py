@@ -1,0 +1,141 @@
+"""One type of task on an Asynq queue, as one worker sees it."""
+
+import time
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any, cast
+
+import anyio
+import msgspec
+import structlog
+
+from barrow.codec import MAX_MESSAGE_BYTES
+from barrow.engine.jobs import Claim
+from barrow.engine.outcomes import DONE, Dead, Outcome, TimedOut, decide
+from barrow.engine.threads import in_thread
+from barrow.errors import BarrowError
+from barrow.sources.asynq.presence import Presence
+from barrow.sources.asynq.survey import Survey
+from barrow.sources.asynq.tasks import (
+    Cause,
+    Move,
+    Retries,
+    TaskClaim,
+    attempt_of,
+    key_of,
+    move_for,
+    script,
+    seconds_allowed,
+    task_id_in,
+    today,
+)
+from barrow.sources.asynq.wire import TaskMessage, read_task
+from barrow.sources.leases.consumer import LeasedConsumer, Membership, Outcomes
+
+log = structlog.get_logger()
+
+_UNREAD = TaskMessage()  # stands for a msg that could not be read, and so is left as it is
+
+
+class AsynqConsumer(LeasedConsumer):
+    def __init__(self, queue: str, kind: str, retry_delays: Sequence[float]) -> None:
+        key = key_of(queue)
+        super().__init__(script, key, inlet=f"{key}pending", kind=kind)
+        self._queue = queue
+        self._retries = lru_cache(64)(partial(Retries, delays=retry_delays))
+        self._presence = Presence(queue)
+        self._survey = Survey(queue, kind, retry_delays)
+
+    async def receive(self, limit: int) -> list[Claim]:
+        self._presence.concurrency = self._presence.concurrency or limit  # at first, every slot is free
+        return await super().receive(limit)
+
+    async def keep_alive(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._presence.keep_up)
+            await super().keep_alive()
+
+    def revoked(self, claim: Claim) -> BaseException | None:
+        interrupted = (claim.worker, claim.receipt) in self._presence.interrupted
+        return super().revoked(claim) or (BarrowError("context canceled") if interrupted else None)
+
+    async def leave(self) -> None:
+        await super().leave()
+        await in_thread(self._presence.withdraw)
+
+    def _read_claims(self, member: Membership, reply: Any) -> list[Claim]:
+        found, crash_counts = reply
+        crashes = dict(zip(crash_counts[::2], crash_counts[1::2], strict=True))
+        name, now, retries = member.name, time.time(), self._retries
+        claims: list[TaskClaim] = []
+        refused: list[tuple[Claim, Outcome]] = []
+        for number, (job, msg) in enumerate(zip(found[::2], found[1::2], strict=True), member.claimed + 1):
+            job_id = job.decode(errors="backslashreplace")
+            task = read_task(msg) if isinstance(msg, bytes) else None
+            if task is None or task.type != self._kind:
+                if job:  # or else it was set aside already, by a call whose reply was lost
+                    refused.append(self._set_aside(job_id, msg, name, number))
+                continue
+            timeout, policy = seconds_allowed(task, now), retries(task.retry)
+            claim = TaskClaim(
+                job_id,
+                task.payload,
+                name,
+                number,
+                attempt_of(task),
+                crashes.get(number, 0),
+                timeout,
+                policy,
+                task=task,
+                claimed_at=now,
+            )
+            if timeout > 0:
+                claims.append(claim)
+            else:
+                log.warning("task is past its deadline, so it fails without running", id=job_id)
+                refused.append((claim, decide(TimedOut("context deadline exceeded"), claim.attempt, policy)))
+        if refused:
+            self._settle(refused)
+        member.claimed += len(found) // 2
+        self._presence.held.update({(name, claim.receipt): claim for claim in claims})
+        return list(claims)
+
+    def _set_aside(self, job_id: str, msg: bytes | int, name: str, number: int) -> tuple[Claim, Outcome]:
+        task = _UNREAD
+        if isinstance(msg, int):
+            error = f"the message is larger than the limit of {MAX_MESSAGE_BYTES // 2**20} MiB"
+        elif msg:
+            error = "its msg is not an Asynq TaskMessage with a type"
+        else:
+            error = "its id was queued, but its hash has no msg"
+            # Asynq's inspector fails on an id without a msg.
+            task = TaskMessage(type=self._kind, id=task_id_in(job_id), queue=self._queue)
+        log.error("job is dead", id=job_id, error=error)
+        return TaskClaim(job_id, b"", name, number, task=task, claimed_at=0), Dead(error)
+
+    def _settle(self, outcomes: Outcomes) -> None:
+        super()._settle(outcomes)
+        self._presence.forget(outcomes)
+
+    def _write_outcomes(self, name: str, outcomes: Outcomes) -> list[object]:
+        deleted, rest = [], []
+        for claim, outcome in cast("Sequence[tuple[TaskClaim, Outcome]]", outcomes):
+            if claim.worker != name:
+                continue
+            if outcome is DONE and not (claim.task.retention or claim.task.unique_key):
+                deleted.append(str(claim.receipt))  # Lua is slow to turn a number into text
+            else:
+                rest.append((claim.receipt, *_move(claim, outcome)))
+        rest.sort(reverse=True)  # the last one handed back is the next one taken
+        moves = [field for move in rest for field in move]
+        return [self._kind, today(), msgspec.msgpack.encode(deleted), *moves]
+
+    def _upkeep(self) -> list[str]:
+        self._survey.run()
+        return super()._upkeep()
+
+
+def _move(claim: TaskClaim, outcome: Outcome) -> Move:
+    if claim.task is _UNREAD and isinstance(outcome, Dead):
+        return "archived", b"", msgspec.json.encode(Cause(outcome.error))
+    return move_for(claim.task, outcome, claim.attempt, claim.crashes)

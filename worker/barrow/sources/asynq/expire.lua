@@ -1,0 +1,10 @@
+-- Store the failures of other servers' tasks, if their leases are still expired.
+-- ARGV: type, UTC date, and then outcomes as store_outcomes takes them, with task ids for handles
+check_keys()
+begin_writing()
+local ids = {}
+for at = 3, #ARGV, 4 do
+  local expiry = redis.call('ZSCORE', leases, ARGV[at])
+  if expiry and tonumber(expiry) <= seconds - SKEW_SECONDS then ids[ARGV[at]] = ARGV[at] end
+end
+store_outcomes(3, ids, ARGV[1], ARGV[2])

@@ -1,0 +1,156 @@
+"""A worker as Asynq's own tools see it: a server with tasks and leases, which hears `asynq:cancel`."""
+
+import os
+import socket
+import threading
+import time
+import uuid
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from google.protobuf.message import DecodeError
+
+from barrow.engine.threads import repeat_in_thread
+from barrow.errors import Unavailable
+from barrow.sources import redis
+from barrow.sources.asynq.tasks import LONGEST_SECONDS, TaskClaim, key_of, script
+from barrow.sources.asynq.wire import ServerMessage, WorkerMessage
+from barrow.sources.leases.consumer import Outcomes
+
+_SERVERS, _WORKERS, _CANCEL = "asynq:servers", "asynq:workers", "asynq:cancel"
+_BEAT_SECONDS = 2
+_ALIVE_SECONDS = 10
+_MOST_LISTED = 1_000
+_MOST_PAYLOAD_BYTES = 1024 * 1024  # of all listed tasks together
+
+Handle = tuple[str, int]  # a claim's worker and number
+
+
+class Presence:
+    """Its threads run even while the event loop is blocked. Other calls report an outage, so they do not."""
+
+    def __init__(self, queue: str) -> None:
+        self.concurrency = 0
+        self.held: dict[Handle, TaskClaim] = {}
+        self.interrupted: set[Handle] = set()
+        self._queue = queue
+        self._started = time.time()
+        self._who = {"host": socket.gethostname(), "pid": os.getpid(), "server_id": str(uuid.uuid4())}
+        tag = "{{{host}:{pid}:{server_id}}}".format(**self._who)
+        self._keys = {index: f"{index}:{tag}" for index in (_SERVERS, _WORKERS)}
+        self._writing = threading.Lock()
+        self._withdrawn = False
+        self._heard_at = self._pinged_at = 0.0
+
+    async def keep_up(self) -> None:
+        with redis.connect() as server, server.pubsub() as channel:
+            async with anyio.create_task_group() as threads:
+                threads.start_soon(repeat_in_thread, lambda: self._beat(server), _BEAT_SECONDS)
+                threads.start_soon(repeat_in_thread, lambda: self._listen(server, channel), 0.01)
+
+    def forget(self, outcomes: Outcomes) -> None:
+        held = self.held
+        for claim, _ in outcomes:
+            held.pop((claim.worker, claim.receipt), None)
+
+    def withdraw(self) -> None:
+        with self._writing, redis.reaching() as server:
+            self._withdrawn = True
+            writes = server.pipeline()
+            for index, key in self._keys.items():
+                writes.delete(key).zrem(index, key)
+            writes.execute()
+
+    def _beat(self, server: Any) -> None:
+        claims = list(self.held.copy().values())
+        with self._writing, suppress(Unavailable), redis.reaching(server):
+            if self._withdrawn:
+                return
+            now = script("extend")(server, key_of(self._queue), *{claim.worker for claim in claims})
+            server_key, workers_key = self._keys.values()
+            writes = server.pipeline()
+            writes.set(server_key, self._describe_server(len(claims)), ex=_ALIVE_SECONDS).delete(workers_key)
+            if claims:
+                writes.hset(workers_key, mapping=self._describe_tasks(claims[:_MOST_LISTED]))
+                writes.expire(workers_key, _ALIVE_SECONDS)
+            for index, key in self._keys.items():
+                writes.zadd(index, {key: now + _ALIVE_SECONDS}).zremrangebyscore(index, 0, now - 60)
+            writes.execute()
+
+    def _describe_server(self, running: int) -> bytes:
+        info = ServerMessage(
+            **self._who,
+            concurrency=min(self.concurrency, 2**31 - 1),
+            queues=[{"key": self._queue, "value": 1}],
+            status="active",
+            start_time=_timestamp(self._started),
+            active_worker_count=running,
+            barrow=True,
+        )
+        return bytes(info.SerializeToString())
+
+    def _describe_tasks(self, claims: list[TaskClaim]) -> dict[str, bytes]:
+        share = _MOST_PAYLOAD_BYTES // len(claims)
+        return {
+            claim.task.id: WorkerMessage(
+                **self._who,
+                task_id=claim.task.id,
+                task_type=claim.task.type,
+                task_payload=claim.body[:share],
+                queue=self._queue,
+                start_time=_timestamp(claim.claimed_at),
+                deadline=_timestamp(claim.claimed_at + min(claim.timeout or 0, LONGEST_SECONDS)),
+            ).SerializeToString()
+            for claim in claims
+        }
+
+    def _listen(self, server: Any, channel: Any) -> None:
+        try:
+            with redis.reaching(server):
+                self._stay_subscribed(channel)
+                message = channel.get_message(timeout=redis.BLOCK_SECONDS)
+                for _ in range(_MOST_LISTED):
+                    if message is None:
+                        break
+                    self._hear(message)
+                    message = channel.get_message()
+        except Unavailable:
+            channel.reset()
+            time.sleep(redis.BLOCK_SECONDS)
+
+    def _stay_subscribed(self, channel: Any) -> None:
+        """A connection that has gone silent looks like one with no news, until a ping goes unanswered."""
+        now = time.monotonic()
+        if not channel.subscribed or now - self._heard_at > 3 * _BEAT_SECONDS:
+            channel.reset()
+            channel.subscribe(_CANCEL)
+            self._heard_at = self._pinged_at = now
+        elif now - self._pinged_at > _BEAT_SECONDS:
+            channel.ping()
+            self._pinged_at = now
+
+    def _hear(self, message: dict[str, Any]) -> None:
+        self._heard_at = time.monotonic()
+        if message["type"] == "message":
+            task_id, held = message["data"].decode(errors="replace"), self.held.copy()
+            named = {handle for handle, claim in held.items() if claim.task.id == task_id}
+            self.interrupted = (self.interrupted & held.keys()) | named
+
+
+def other_servers(queue: str) -> list[str]:
+    """The live servers that take from this queue and are not barrow."""
+    with redis.reaching(key=_SERVERS) as server:
+        keys = server.zrange(_SERVERS, 0, -1)
+        values = server.mget(keys) if keys else []
+    found = []
+    for value in filter(None, values):
+        with suppress(DecodeError):
+            info = ServerMessage.FromString(value)
+            if not info.barrow and any(entry.key == queue for entry in info.queues):
+                found.append(f"{info.host} (pid {info.pid})")
+    return found
+
+
+def _timestamp(seconds: float) -> dict[str, int]:
+    return {"seconds": int(seconds), "nanos": int(seconds % 1 * 1e9)}

@@ -1,0 +1,145 @@
+"""One type of task on an Asynq queue, as producers and admins see it."""
+
+import time
+import uuid
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
+from hashlib import md5
+
+from barrow.engine.source import Consumer, Counts, DeadLetter, JobInfo, WorkerInfo
+from barrow.errors import ConfigError
+from barrow.sources import redis
+from barrow.sources.asynq.archive import Archive
+from barrow.sources.asynq.consumer import AsynqConsumer
+from barrow.sources.asynq.presence import other_servers
+from barrow.sources.asynq.tasks import (
+    DEFAULT_TIMEOUT,
+    LONGEST_SECONDS,
+    MOST_RETRIES,
+    attempt_of,
+    key_of,
+    script,
+    task_id_in,
+)
+from barrow.sources.asynq.wire import TaskMessage, read_task
+
+_SEND_STEP = 5_000
+
+
+class Asynq:
+    """The tasks of this `type` on an Asynq queue. Each task's own retry limit and timeout apply.
+
+    `max_retry`, `timeout`, `retention` and `unique` go into the tasks that are enqueued here, as Go's options
+    of those names do. `retry_delays` replaces Asynq's delays, and its last one repeats. Times are seconds.
+    """
+
+    store = redis.STORE
+    remembered_days = 7
+
+    def __init__(
+        self,
+        queue: str,
+        type: str,
+        *,
+        max_retry: int = 25,
+        timeout: int = DEFAULT_TIMEOUT,
+        retention: int = 0,
+        unique: int = 0,
+        retry_delays: Sequence[float] = (),
+    ) -> None:
+        for option, name in {"queue": queue, "type": type}.items():
+            if not isinstance(name, str) or not name.strip():
+                raise ConfigError(f"Asynq needs the name of a {option}, not {name!r}")
+        if not isinstance(retry_delays, Sequence) or not all(
+            isinstance(delay, int | float) and 0 <= delay <= LONGEST_SECONDS for delay in retry_delays
+        ):
+            raise ConfigError(f"Asynq: retry_delays is a list of seconds, not {retry_delays!r}")
+        self.queue, self.type = queue, type
+        self.max_retry = _whole("max_retry", max_retry, 0)
+        self.timeout = _whole("timeout", timeout, 1)
+        self.retention = _whole("retention", retention, 0)
+        self.unique = _whole("unique", unique, 0)
+        self.retry_delays = tuple(retry_delays)
+        self._key = key_of(queue)
+        self._archive = Archive(self._key, type)
+        self.address = f"{self._key}{type}"
+
+    def check(self) -> list[str]:
+        return redis.check() + [
+            f"another Asynq server, {server}, takes from the queue {self.queue}: what it runs is outside"
+            " barrow's guarantees, so stop it or give barrow a queue of its own"
+            for server in other_servers(self.queue)
+        ]
+
+    def send(self, bodies: Sequence[bytes], delay: float = 0, ids: Sequence[str] | None = None) -> None:
+        tasks = list(zip(ids or [str(uuid.uuid4()) for _ in bodies], bodies, strict=True))
+        for first in range(0, len(tasks), _SEND_STEP):
+            fields = [field for task in tasks[first : first + _SEND_STEP] for field in self._fields(*task)]
+            script.ask(self._key, "enqueue", self.queue, delay, self.unique, "1" if ids else "", *fields)
+
+    def counts(self) -> Counts:
+        waiting, running, delayed, dead, paused = script.ask(self._key, "counts", self.type)
+        return Counts(waiting, running, delayed, dead, bool(paused))
+
+    def workers(self) -> list[WorkerInfo]:
+        return script.workers(self._key, self.type)
+
+    def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
+        return self._archive.page(offset, limit)
+
+    def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
+        return self._archive.find(ids)
+
+    def remove_dead(self, letters: Sequence[DeadLetter], *, replay: bool) -> int:
+        return self._archive.remove(letters, replay)
+
+    def running_jobs(self, limit: int = 100) -> list[JobInfo]:
+        rows = script.ask(self._key, "running", self.type, limit)
+        return [_job(job_id, msg, worker=worker.decode()) for _, job_id, msg, _, worker in rows]
+
+    def delayed_jobs(self, offset: int = 0, limit: int = 100) -> list[JobInfo]:
+        rows = script.ask(self._key, "delayed", offset, limit)
+        return [_job(job_id, msg, due_at=datetime.fromtimestamp(due, UTC)) for _, job_id, msg, _, due in rows]
+
+    def cancel(self, job_id: str) -> bool:
+        return bool(script.ask(self._key, "cancel", self.type, job_id, task_id_in(job_id)))
+
+    def oldest_age(self) -> float | None:
+        milliseconds = script.ask(self._key, "age", self.type)
+        return None if milliseconds is None else int(milliseconds) / 1000
+
+    def set_paused(self, paused: bool) -> None:
+        with redis.reaching(key=self._key) as server:
+            flag = f"{self._key}paused"
+            server.set(flag, int(time.time()), nx=True) if paused else server.delete(flag)
+
+    def consumer(self) -> Consumer:
+        return AsynqConsumer(self.queue, self.type, self.retry_delays)
+
+    def _fields(self, task_id: str, body: bytes) -> tuple[str, bytes, str]:
+        lock = ""
+        if self.unique:
+            lock = f"{self._key}unique:{self.type}:{md5(body, usedforsecurity=False).hexdigest()}"
+        task = TaskMessage(
+            type=self.type,
+            payload=body,
+            id=task_id,
+            queue=self.queue,
+            retry=self.max_retry,
+            timeout=self.timeout,
+            unique_key=lock,
+            retention=self.retention,
+        )
+        return task_id, task.SerializeToString(), lock
+
+
+def _whole(option: str, value: int, least: int) -> int:
+    if type(value) is not int or not least <= value <= MOST_RETRIES:
+        raise ConfigError(f"Asynq: {option} is a whole number from {least} to 2**31 - 1, not {value!r}")
+    return value
+
+
+def _job(job_id: bytes, msg: bytes, worker: str | None = None, due_at: datetime | None = None) -> JobInfo:
+    task = read_task(msg)
+    body, attempt = (task.payload, attempt_of(task)) if task else (msg, 1)
+    return JobInfo(job_id.decode(errors="backslashreplace"), body, attempt, worker, due_at)

@@ -1,0 +1,95 @@
+"""Asynq's rules for one task, and the Python side of the formats in keys.lua and prelude.lua."""
+
+import random
+import time
+from collections.abc import Sequence
+from copy import deepcopy
+from datetime import UTC, datetime
+
+import msgspec
+
+from barrow.engine.jobs import Claim
+from barrow.engine.outcomes import Dead, Done, Outcome, Retry
+from barrow.sources.asynq.wire import Task
+from barrow.sources.leases.scripts import Scripts
+
+script = Scripts(__package__)
+
+DEFAULT_TIMEOUT = 1800
+LONGEST_SECONDS = 100 * 365 * 24 * 3600
+MOST_RETRIES = 2**31 - 1
+
+Move = tuple[str, bytes, float | bytes]  # what store_outcomes takes after a handle
+HAND_BACK: Move = ("release", b"", b"")
+
+
+class TaskClaim(Claim, kw_only=True):
+    task: Task
+    claimed_at: float
+
+
+class Cause(msgspec.Struct):
+    """What is kept about an archived task, beside its msg."""
+
+    error: str = ""
+    traceback: str = ""
+    crashes: int = 0
+
+
+class Retries(msgspec.Struct, frozen=True):
+    """As many as a task allows. Without `delays`, after Asynq's own."""
+
+    allowed: int
+    delays: Sequence[float]
+
+    def delay(self, attempt: int) -> float | None:
+        if attempt > self.allowed:
+            return None
+        if self.delays:
+            return self.delays[min(attempt, len(self.delays)) - 1]
+        return min((attempt - 1) ** 4 + 15 + random.randrange(30) * attempt, LONGEST_SECONDS)
+
+
+def key_of(queue: str) -> str:
+    return f"asynq:{{{queue}}}:"
+
+
+def task_id_in(job_id: str) -> str:
+    return job_id.partition(":")[2] or job_id
+
+
+def today() -> str:
+    return datetime.now(UTC).date().isoformat()
+
+
+def attempt_of(task: Task) -> int:
+    return max(task.retried, 0) + 1
+
+
+def seconds_allowed(task: Task, now: float) -> float:
+    if not task.deadline:
+        return task.timeout or DEFAULT_TIMEOUT
+    return min(task.deadline - now, task.timeout or LONGEST_SECONDS)
+
+
+def move_for(task: Task, outcome: Outcome, attempt: int, crashes: int = 0) -> Move:
+    now = int(time.time())
+    match outcome:
+        case Done() if task.retention > 0:
+            task = deepcopy(task)
+            task.completed_at = now
+            return "completed", task.SerializeToString(), min(task.retention, LONGEST_SECONDS)
+        case Done():
+            return "done", b"", b""
+        case Retry(after, error, spent, body):
+            task = deepcopy(task)
+            task.error_msg, task.last_failed_at = error, now
+            task.retried = min(attempt - 1 + spent, MOST_RETRIES)
+            task.payload = task.payload if body is None else body
+            return "retry" if spent else "postpone", task.SerializeToString(), after
+        case Dead(error, traceback):
+            task = deepcopy(task)
+            task.error_msg, task.last_failed_at = error, now
+            return "archived", task.SerializeToString(), msgspec.json.encode(Cause("", traceback, crashes))
+        case _:
+            return HAND_BACK

@@ -1,0 +1,95 @@
+"""Asynq's protobuf messages, declared here so that installing needs no protoc. Other fields pass through."""
+
+from typing import Any, Protocol, Self
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+_MESSAGES = {
+    "Timestamp": {1: "int64 seconds", 2: "int32 nanos"},
+    "Priority": {1: "string key", 2: "int32 value"},
+    "Task": {
+        1: "string type",
+        2: "bytes payload",
+        3: "string id",
+        4: "string queue",
+        5: "int32 retry",
+        6: "int32 retried",
+        7: "string error_msg",
+        8: "int64 timeout",
+        9: "int64 deadline",
+        10: "string unique_key",
+        11: "int64 last_failed_at",
+        12: "int64 retention",
+        13: "int64 completed_at",
+    },
+    "Server": {
+        1: "string host",
+        2: "int32 pid",
+        3: "string server_id",
+        4: "int32 concurrency",
+        5: "repeated Priority queues",
+        7: "string status",
+        8: "Timestamp start_time",
+        9: "int32 active_worker_count",
+        1000: "bool barrow",  # not Asynq's, which ignores it
+    },
+    "Worker": {
+        1: "string host",
+        2: "int32 pid",
+        3: "string server_id",
+        4: "string task_id",
+        5: "string task_type",
+        6: "bytes task_payload",
+        7: "string queue",
+        8: "Timestamp start_time",
+        9: "Timestamp deadline",
+    },
+}
+
+
+class Task(Protocol):
+    type: str
+    payload: bytes
+    id: str
+    retry: int  # how many retries it may have
+    retried: int
+    error_msg: str
+    timeout: int
+    deadline: int
+    unique_key: str
+    last_failed_at: int
+    retention: int
+    completed_at: int
+
+    def SerializeToString(self) -> bytes: ...
+
+    def __deepcopy__(self, memo: Any) -> Self: ...
+
+
+def _declare() -> dict[str, Any]:
+    file = descriptor_pb2.FileDescriptorProto(name="asynq.proto", syntax="proto3")
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for number, declaration in fields.items():
+            *repeated, kind, field_name = declaration.split()
+            field = message.field.add(name=field_name, number=number)
+            field.label = field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL
+            if kind in _MESSAGES:
+                field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
+            else:
+                field.type = field.Type.Value(f"TYPE_{kind.upper()}")
+    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
+
+
+_classes = _declare()
+TaskMessage, ServerMessage, WorkerMessage = _classes["Task"], _classes["Server"], _classes["Worker"]
+
+
+def read_task(msg: bytes) -> Task | None:
+    """None unless it is a TaskMessage with a type."""
+    try:
+        task: Task = TaskMessage.FromString(msg)
+    except DecodeError:
+        return None
+    return task if task.type else None
