@@ -97,9 +97,9 @@ class PostgreSQL(Database):
         statements = ["set transaction read only"] if read_only else []
         if db.lock_timeout is not None:
             statements.append(f"set local lock_timeout = {_milliseconds(db.lock_timeout)}")
-        if owner.timeout is not None:
+        if (timeout := owner.timeout) is not None:
             # The server's own limits, for when nobody is left to end the session.
-            limit = _milliseconds(owner.timeout + 10)
+            limit = _milliseconds(timeout + 10)
             statements.append(f"set local application_name = '{owner.mark}'")
             statements.append(f"set local idle_in_transaction_session_timeout = {limit}")
         db.exec_driver_sql("; ".join([*statements, _GUARD]))

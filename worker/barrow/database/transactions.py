@@ -22,9 +22,12 @@ class Owner:
     """Whom a transaction works for, so that it can be ended from outside, even from another process."""
 
     worker = ""
-    timeout: float | None = None
     interrupted = False
     database: "Database | None" = None  # set once it has opened a transaction
+
+    @property
+    def timeout(self) -> float | None:
+        return None
 
     @property
     def mark(self) -> str:

@@ -36,6 +36,19 @@ class Slot(Owner):
     scope: anyio.CancelScope | None = None
     current: Claim | None = None  # in a shared transaction, the job whose handler is running
 
+    def __init__(self, running: "dict[Claim, Slot]", usual_timeout: float) -> None:
+        self._running, self._usual_timeout = running, usual_timeout
+
+    @property
+    def timeout(self) -> float:
+        """The longest of its jobs'. Only a transaction asks, so other jobs pay nothing for it."""
+        own = [
+            claim.timeout or self._usual_timeout
+            for claim, slot in self._running.copy().items()
+            if slot is self
+        ]
+        return max(own, default=self._usual_timeout)
+
 
 class Rerun(Exception):
     """Ends a job that fell with its group. It runs again at once, for free, with at most `company` jobs."""

@@ -83,8 +83,7 @@ async def take_turns(
 
     async def runner() -> None:
         while True:
-            slot = Slot()
-            slot.timeout = pipeline.timeout
+            slot = Slot(holdings.running, pipeline.timeout)
             async with door:
                 await holdings.until_work()
                 if admit:
