@@ -38,7 +38,7 @@ redis postgres:
 	$(PYTHON) -m venv .venv || { rm -f $@; exit 1; }
 
 .venv/.installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
-	$(INSTALL) .
+	$(INSTALL) '.[demo]'
 	@touch $@
 
 .venv/.installed-dev: .venv/pyvenv.cfg pyproject.toml constraints.txt

@@ -26,3 +26,4 @@ from .schedule import periodic as periodic
 from .sources.asynq import Asynq as Asynq
 from .sources.redis import redis_client as redis_client
 from .sources.redis_list import RedisList as RedisList
+from .sources.sqs import Sqs as Sqs

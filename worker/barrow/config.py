@@ -38,6 +38,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     report_stuck_seconds: Seconds = 600
     report_generator: str | None = None
 
+    commission_queue: str = "commission"
+
+    cart_concurrency: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 64
+    cart_visibility_seconds: Annotated[int, msgspec.Meta(ge=2, le=12 * 3600)] = 600
+
     def __repr__(self) -> str:
         return "Settings(...)"  # the fields hold passwords and tokens
 

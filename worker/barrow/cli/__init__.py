@@ -2,7 +2,7 @@
 
 import click
 
-from barrow.cli import dev, enqueue, migrate, queues, reports, worker
+from barrow.cli import dev, enqueue, migrate, queues, reports, tenants, worker
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -21,3 +21,4 @@ main.add_command(queues.pause)
 main.add_command(queues.resume)
 main.add_command(queues.dead)
 main.add_command(reports.reports)
+main.add_command(tenants.tenant)

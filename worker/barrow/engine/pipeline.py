@@ -82,11 +82,17 @@ class Pipeline(Generic[M]):
         await in_thread(partial(self.enqueue_many, list(messages), delay, db))
 
     def enqueue_bodies(self, bodies: Iterable[bytes], delay: float = 0, db: Connection | None = None) -> None:
-        checked, delay = list(map(checked_size, bodies)), checked_delay(delay)
+        checked, delay = list(map(self.vetted, bodies)), checked_delay(delay)
         if checked and db is None:
             self.source.send(checked, delay)
         elif checked and db is not None:
             outbox.write(db, self.source, checked, delay)
+
+    def vetted(self, body: bytes) -> bytes:
+        """Raise `BadMessage` if the source cannot carry it, before it can block the outbox."""
+        if vet := getattr(self.source, "vet", None):
+            vet(body)
+        return checked_size(body)
 
     def pipelines(self) -> "list[Pipeline[Any]]":
         return [self, *(pipeline for job in self.periodic for pipeline in job.pipelines())]

@@ -46,7 +46,10 @@ class JobInfo(Struct, frozen=True):
 
 
 class Source(Protocol):
-    """A queue as producers and admins see it. These calls block."""
+    """A queue as producers and admins see it. These calls block.
+
+    One that cannot carry every body also has `vet(body)`, which raises `BadMessage` for those.
+    """
 
     @property
     def address(self) -> str:

@@ -1,0 +1,1 @@
+"""The history of a cart service's recommendations, kept apart for each tenant."""

@@ -1,0 +1,94 @@
+"""A tenant is a schema with the history table in it, or on SQLite a table named after it."""
+
+import sqlalchemy as sa
+from sqlalchemy.schema import CreateSchema
+
+from barrow_domain import migrations
+from barrow_domain.dialects import Timestamp
+
+TABLE = "CartRecommendationsHistory"
+
+_LONGEST_NAME = 63  # PostgreSQL cuts a longer one short, and so might reach another tenant
+_SQLITE_SUFFIX = f".{TABLE}"
+
+# The catalog, unlike information_schema, also shows a table that the user has no right to yet.
+_NAMES = {
+    "postgresql": sa.text(
+        "select nspname::text as name from pg_class join pg_namespace on pg_namespace.oid = relnamespace"
+        f" where relname = '{TABLE}' and relkind in ('r', 'p', 'v', 'f') and relpersistence <> 't'"
+    ),
+    "sqlite": sa.text(
+        f"select substr(name, 1, length(name) - {len(_SQLITE_SUFFIX)}) as name from sqlite_master"
+        f" where type = 'table' and name glob '?*{_SQLITE_SUFFIX}'"
+    ),
+}
+
+
+class BadTenant(Exception):
+    """Its text says what is wrong with the name."""
+
+
+class _ZonedTimestamp(Timestamp):
+    cache_ok = True
+
+    def get_col_spec(self, **_: object) -> str:
+        return "TIMESTAMP WITH TIME ZONE"
+
+
+def names(db: sa.Connection) -> list[str]:
+    return sorted(db.scalars(_NAMES[db.dialect.name]))
+
+
+def add(db: sa.Connection, name: str) -> bool:
+    """False if it is a tenant already."""
+    migrations.create_missing(db, [])  # waits for any other process that is creating tables
+    if name in (existing := names(db)):
+        return False
+    if not name.isprintable() or not name or name != name.strip():
+        raise BadTenant(f"a tenant's name is printable text with no space at either end, not {name!r}")
+    if len(name.encode()) > _LONGEST_NAME:
+        raise BadTenant(f"a tenant's name has at most {_LONGEST_NAME} bytes, not {len(name.encode())}")
+    if db.dialect.name == "sqlite":
+        for twin in [other for other in existing if other.lower() == name.lower()]:
+            raise BadTenant(f"SQLite cannot tell {name!r} from the tenant {twin!r}: choose another name")
+    elif name not in sa.inspect(db).get_schema_names():
+        db.execute(CreateSchema(_quoted(name)))
+    table, options = locate(db, name)
+    db.execute(sa.schema.CreateTable(table), execution_options=options)
+    return True
+
+
+def locate(db: sa.Connection, name: str) -> tuple[sa.Table, dict[str, object]]:
+    """The tenant's table, and the options for a statement on it. They last for that statement only."""
+    if db.dialect.name == "sqlite":
+        return _table(f"{name}{_SQLITE_SUFFIX}"), {}
+    return _IN_ANY_SCHEMA, {"schema_translate_map": {None: _quoted(name)}}
+
+
+def _quoted(name: str) -> sa.quoted_name:
+    return sa.quoted_name(name, quote=True)
+
+
+def _table(name: str) -> sa.Table:
+    return sa.Table(
+        _quoted(name),
+        sa.MetaData(),
+        sa.Column("Id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), sa.Identity(), primary_key=True),
+        sa.Column(
+            "RecommendationsId", sa.Uuid(as_uuid=False).with_variant(sa.Text, "sqlite"), nullable=False
+        ),
+        sa.Column("EventType", sa.Text, nullable=False),
+        sa.Column("CartId", sa.Integer),
+        sa.Column("CustomerId", sa.Integer, nullable=False),
+        sa.Column("CodeStore", sa.Text, nullable=False),
+        sa.Column("Url", sa.Text),
+        sa.Column("Request", sa.Text),
+        sa.Column("Response", sa.Text),
+        sa.Column("StatusCode", sa.Integer),
+        sa.Column("DurationMs", sa.BigInteger),
+        sa.Column("Message", sa.Text),
+        sa.Column("Timestamp", _ZonedTimestamp(), nullable=False),
+    )
+
+
+_IN_ANY_SCHEMA = _table(TABLE)

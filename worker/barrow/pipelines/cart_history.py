@@ -1,0 +1,69 @@
+"""The `cart-history` pipeline: stores each recommendation event from an SQS FIFO queue for its tenant."""
+
+import os
+from datetime import datetime
+from functools import lru_cache
+from typing import Annotated
+from uuid import UUID
+
+import msgspec
+from sqlalchemy import Connection
+
+import barrow
+from barrow.config import Settings
+from barrow_domain.cart_history import saving
+from barrow_domain.cart_history.repository import HistoryTables
+
+QUEUE_VARIABLE = "AWS_SQS_CART_RECOMMENDATION_HISTORY_FIFO"
+
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+
+
+class CartEvent(msgspec.Struct, rename="pascal", kw_only=True):
+    tenant: str = msgspec.field(name="Schema")
+    recommendations_id: UUID
+    event_type: str
+    cart_id: Int32 | None = None
+    customer_id: Int32
+    code_store: str
+    url: str | None = None
+    request: str | None = None
+    response: str | None = None
+    status_code: Int32 | None = None
+    duration_ms: Int64 | None = None
+    message: str | None = None
+    timestamp: datetime
+
+    def to_command(self) -> saving.SaveHistory:
+        return saving.SaveHistory(**msgspec.structs.asdict(self))
+
+
+def build() -> barrow.Pipeline[CartEvent]:
+    """The pipeline, as the settings have it now."""
+    if not (queue := os.environ.get(QUEUE_VARIABLE, "").strip().rstrip("/")):
+        raise barrow.ConfigError(f"cart-history needs its queue: set {QUEUE_VARIABLE} to its name or URL")
+    return _build(barrow.settings(), f"{queue.removesuffix('.fifo')}.fifo")
+
+
+@lru_cache(maxsize=1)
+def _build(settings: Settings, queue: str) -> barrow.Pipeline[CartEvent]:
+    source = barrow.Sqs(
+        queue, visibility=settings.cart_visibility_seconds, ordered=False, redeliver=True, idle_pause=5
+    )
+    repository = HistoryTables()
+
+    # With no retries, every failure is listed as dead at once, and `redeliver` runs it again.
+    @barrow.transactional(
+        source,
+        name="cart-history",
+        concurrency=settings.cart_concurrency,
+        retry=barrow.Backoff(),
+        log_fields=lambda event: {"RecommendationsId": str(event.recommendations_id)},
+    )
+    def save(job: barrow.Job[CartEvent], db: Connection) -> None:
+        result = saving.handle(db, repository, job.message.to_command())
+        if not result.is_valid:
+            raise saving.NotSaved(result.error)
+
+    return save

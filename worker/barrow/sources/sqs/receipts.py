@@ -1,0 +1,126 @@
+"""What SQS is told about received messages: keep hiding these, delete those, show those again."""
+
+import math
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+import anyio
+import structlog
+
+from barrow.engine.threads import in_thread
+from barrow.errors import Unavailable
+from barrow.sources.sqs.deliveries import Delivery
+from barrow.sources.sqs.queue import BATCH, Entry, Queue
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+_PARALLEL_CALLS = 16
+
+
+class Receipts:
+    """A delivery leaves its list once SQS has answered, so a failed call can be repeated."""
+
+    def __init__(self, queue: Queue, visibility: int) -> None:
+        self._queue, self._visibility = queue, visibility
+        self.held: set[Delivery] = set()
+        self._to_delete: list[Delivery] = []
+        self._to_hide: list[tuple[Delivery, float]] = []
+        self._extending = threading.Lock()
+        self._deleting, self._hiding = anyio.Lock(fast_acquire=True), anyio.Lock(fast_acquire=True)
+        self._calls = anyio.CapacityLimiter(_PARALLEL_CALLS)
+
+    def extend(self) -> None:
+        """Keep the held messages hidden. This runs in a thread of its own."""
+        soon = time.monotonic() + self._visibility * 2 / 3
+        for batch in _batches([each for each in self.held.copy() if each.expires_at < soon]):
+            with self._extending, suppress(Unavailable):  # the other calls report an outage
+                asked_at = time.monotonic()
+                wanted = [(each, int(each.hiding(self._visibility))) for each in batch if each in self.held]
+                wanted = [(each, seconds) for each, seconds in wanted if seconds and not each.lapsed]
+                failures = self._change_visibility(wanted)
+                for position, (delivery, seconds) in enumerate(wanted):
+                    if position not in failures and not delivery.lapsed:
+                        delivery.expires_at = asked_at + seconds
+                    elif position in failures and failures[position]["SenderFault"]:
+                        delivery.expires_at = 0
+
+    def delete_later(self, delivery: Delivery) -> None:
+        self._to_delete.append(delivery)
+
+    def hide_later(self, delivery: Delivery, seconds: float) -> None:
+        self._to_hide.append((delivery, seconds))
+
+    async def delete(self, then: Callable[[Delivery, bool], None]) -> None:
+        """`then` hears of each delivery, and whether it was deleted."""
+
+        def call(batch: Sequence[Delivery]) -> dict[int, Entry]:
+            return self._queue.call_batch(
+                "delete_message_batch", [{"ReceiptHandle": d.handle} for d in batch]
+            )
+
+        def answered(delivery: Delivery, failure: Entry | None) -> None:
+            if failure:
+                log.warning(
+                    "a message was not deleted, and will come again", id=delivery.id, error=failure["Code"]
+                )
+            then(delivery, failure is None)
+
+        async with self._deleting:
+            await self._in_parallel(self._to_delete, len(self._to_delete), call, answered)
+
+    async def hide(self, first: Callable[[], Awaitable[None]]) -> None:
+        """Do `first`, then hide what was waiting before it. One that SQS refuses has its timeout."""
+
+        def call(batch: Sequence[tuple[Delivery, float]]) -> dict[int, Entry]:
+            with self._extending:  # an extension that is on its way would undo this
+                pass
+            return self._change_visibility(
+                [(each, math.ceil(each.hiding(seconds))) for each, seconds in batch]
+            )
+
+        async with self._hiding:
+            # A lapsed handle is stale, and its message may be another worker's.
+            self._to_hide[:] = [(each, seconds) for each, seconds in self._to_hide if not each.lapsed]
+            count = len(self._to_hide)
+            await first()
+            await self._in_parallel(self._to_hide, count, call, lambda *_: None)
+
+    def _change_visibility(self, wanted: Sequence[tuple[Delivery, int]]) -> dict[int, Entry]:
+        entries = [{"ReceiptHandle": each.handle, "VisibilityTimeout": seconds} for each, seconds in wanted]
+        return self._queue.call_batch("change_message_visibility_batch", entries)
+
+    async def _in_parallel(
+        self,
+        pending: list[T],
+        count: int,
+        call: Callable[[Sequence[T]], dict[int, Entry]],
+        answered: Callable[[T, Entry | None], None],
+    ) -> None:
+        outages: list[Unavailable] = []
+
+        async def send(batch: Sequence[T]) -> None:
+            try:
+                async with self._calls:
+                    failures = await in_thread(call, batch, abandon=True)
+            except Unavailable as outage:
+                pending.extend(batch)
+                outages.append(outage)
+            else:
+                for position, item in enumerate(batch):
+                    answered(item, failures.get(position))
+
+        taken, pending[:count] = pending[:count], []
+        if taken:
+            async with anyio.create_task_group() as calls:
+                for batch in _batches(taken):
+                    calls.start_soon(send, batch)
+        if outages:
+            raise outages[0]
+
+
+def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[first : first + BATCH] for first in range(0, len(items), BATCH))

@@ -1,0 +1,79 @@
+"""A worker's own row: its heartbeat, what it runs, and what admins have cancelled. These calls block."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Collection
+
+import msgspec
+import sqlalchemy as sa
+
+from barrow.config import setting
+from barrow.database import database
+from barrow.engine.source import JobInfo
+from barrow.sources.sqs import tables
+from barrow.sources.sqs.deliveries import Delivery
+from barrow.sources.sqs.tables import workers
+
+_SHOWN_BYTES = 1024  # of each body, since the row is written every second
+
+read_jobs = msgspec.msgpack.Decoder(list[JobInfo]).decode
+
+
+class Roster:
+    def __init__(self, queue: str, worker: str) -> None:
+        self._queue, self._worker = queue, worker
+        self.lease: float = setting("lease_seconds")
+        self.joined = self._left = False
+        self._mine = sa.and_(workers.c.queue == queue, workers.c.name == worker)
+        self._beating = threading.Lock()
+        self._first_beat = self._last_beat = time.monotonic()  # of an unbroken run
+
+    def beat(self, running: Collection[Delivery]) -> None:
+        with self._beating:
+            if self._left:
+                return
+            jobs = [
+                JobInfo(each.id, each.body[:_SHOWN_BYTES], each.attempt, self._worker) for each in running
+            ]
+            values = {"expires_at": database().now + self.lease, "jobs": msgspec.msgpack.encode(jobs)}
+            with tables.transaction() as db:
+                cancelled = db.scalar(
+                    workers.update().where(self._mine).values(values).returning(workers.c.cancelled)
+                )
+                if cancelled is None:
+                    place = {"host": socket.gethostname(), "pid": os.getpid(), "cancelled": ""}
+                    db.execute(
+                        workers.insert().values(queue=self._queue, name=self._worker, **place, **values)
+                    )
+                elif cancelled:
+                    db.execute(workers.update().where(self._mine).values(cancelled=""))
+            for delivery in running:
+                delivery.cancelled |= delivery.id in (cancelled or "").split()
+                if cancelled is None and delivery.handle is None:  # taken for dead, so others may have it
+                    delivery.expires_at = 0
+            now = time.monotonic()
+            if not self.joined or now - self._last_beat > self.lease / 2:
+                self._first_beat = now
+            self.joined, self._last_beat = True, now
+
+    def sees_dead(self, db: sa.Connection) -> bool:
+        # After an outage every lease has run out, so the others first get one lease to renew theirs.
+        in_touch = time.monotonic() - self._last_beat < self.lease / 2
+        if not in_touch or self._last_beat - self._first_beat < self.lease:
+            return False
+        return db.scalar(sa.select(workers.c.name).where(self._expired()).limit(1)) is not None
+
+    def remove_dead(self) -> list[str]:
+        with tables.transaction() as db:
+            return list(db.scalars(workers.delete().where(self._expired()).returning(workers.c.name)))
+
+    def leave(self) -> None:
+        self._left = True
+        with self._beating, tables.transaction() as db:
+            db.execute(workers.delete().where(self._mine))
+
+    def _expired(self) -> sa.ColumnElement[bool]:
+        others = sa.and_(workers.c.queue == self._queue, workers.c.name != self._worker)
+        return sa.and_(others, workers.c.expires_at < database().now)

@@ -1,0 +1,182 @@
+"""An SQS queue as producers and admins see it."""
+
+import json
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from barrow.config import setting
+from barrow.database import database
+from barrow.database.schema import require_tables
+from barrow.engine.source import Consumer, Counts, DeadLetter, JobInfo, WorkerInfo
+from barrow.errors import ConfigError
+from barrow.sources.sqs import tables
+from barrow.sources.sqs.consumer import SqsConsumer
+from barrow.sources.sqs.policy import Policy
+from barrow.sources.sqs.queue import Queue
+from barrow.sources.sqs.roster import read_jobs
+from barrow.sources.sqs.sending import Sender
+from barrow.sources.sqs.tables import State, messages, pauses, workers
+from barrow_domain.dialects import upsert
+
+_ADMIN_LOCK_SECONDS = 3
+_FEW_RECEIVES = 10
+_SQS_COUNTS = [f"ApproximateNumberOfMessages{kind}" for kind in ("", "NotVisible", "Delayed")]
+
+
+class Sqs:
+    """The queue with this name or URL. Region, credentials and endpoint are boto3's own settings.
+
+    `visibility`: seconds for which a message is hidden at a time; a dead worker's jobs wait that long.
+    `ordered`: on a FIFO queue, run each group's messages one after another.
+    `group_by`: the field that names the group of a message that barrow sends.
+    `redeliver`: run a dead message again whenever SQS delivers it.
+    `idle_pause`: seconds to wait after an empty answer.
+    """
+
+    remembered_days = 15
+
+    def __init__(
+        self,
+        queue: str,
+        *,
+        visibility: int = 30,
+        ordered: bool = True,
+        group_by: str | None = None,
+        redeliver: bool = False,
+        idle_pause: float = 0,
+    ) -> None:
+        self.queue = Queue(queue)
+        if not isinstance(visibility, int) or not 2 <= visibility <= 12 * 3600:
+            raise ConfigError(f"visibility is whole seconds, from 2 to 43,200, not {visibility!r}")
+        if not isinstance(idle_pause, int | float) or not 0 <= idle_pause <= 3600:
+            raise ConfigError(f"idle_pause is from 0 to 3,600 seconds, not {idle_pause!r}")
+        self.address = f"sqs:{self.queue.name}"
+        self.store = self.queue.store
+        self._policy = Policy(visibility, ordered, redeliver, idle_pause, self.queue.fifo)
+        self._sender = Sender(self.queue, ordered, group_by)
+        self._ours = messages.c.queue == self.address
+        self._dead = sa.select(messages).where(self._ours, messages.c.died_at.is_not(None))
+
+    def check(self) -> list[str]:
+        warnings = []
+        redrive = json.loads(self.queue.check().get("RedrivePolicy") or "{}")
+        if (most := int(redrive.get("maxReceiveCount", _FEW_RECEIVES))) < _FEW_RECEIVES:
+            warnings.append(
+                f"{self.store} moves a message to its dead-letter queue after {most} receives, and hand-backs"
+                f" count too: raise maxReceiveCount to {_FEW_RECEIVES} or more"
+            )
+        if not setting("database_url"):
+            return [*warnings, f"without BARROW_DATABASE_URL, no record is kept of failures on {self.store}"]
+        database().check()
+        with database().transaction(read_only=True) as db:
+            require_tables(db, tables.ALL)
+        return warnings
+
+    def vet(self, body: bytes) -> None:
+        self._sender.vet(body)
+
+    def send(self, bodies: Sequence[bytes], delay: float = 0, ids: Sequence[str] | None = None) -> None:
+        self._sender.send(bodies, delay, ids)
+
+    def counts(self) -> Counts:
+        attributes = self.queue.attributes(*_SQS_COUNTS)
+        visible, hidden, postponed = (int(attributes[name]) for name in _SQS_COUNTS)
+        row, now = messages.c, _now()
+        waits = row.state == State.WAITING
+        kinds = [
+            row.adopted & waits & (row.due_at <= now),
+            row.adopted & (row.state == State.RUNNING),
+            row.hidden_until > now,
+            waits & (row.due_at > now),
+            row.died_at.is_not(None),
+        ]
+        paused = sa.exists().where(pauses.c.queue == self.address)
+        found = _read(sa.select(*(sa.func.count().filter(kind) for kind in kinds), paused).where(self._ours))
+        if not found:
+            return Counts(visible, hidden, postponed, 0, False)
+        due, running, resting, delayed, dead, is_paused = found[0]
+        return Counts(visible + due, max(0, hidden - resting) + running, postponed + delayed, dead, is_paused)
+
+    def workers(self) -> list[WorkerInfo]:
+        return [WorkerInfo(w.name, w.host, w.pid, len(read_jobs(w.jobs))) for w in self._live_workers()]
+
+    def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
+        newest_first = self._dead.order_by(messages.c.died_at.desc(), messages.c.id)
+        return list(map(_letter, _read(newest_first.offset(offset).limit(limit))))
+
+    def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
+        return list(
+            map(_letter, _read(self._dead.where(messages.c.id.in_(list(filter(str.isprintable, ids))))))
+        )
+
+    def remove_dead(self, letters: Sequence[DeadLetter], *, replay: bool) -> int:
+        if not letters:
+            return 0
+        listed = [
+            self._ours,
+            messages.c.died_at.is_not(None),
+            messages.c.id.in_([each.id for each in letters]),
+        ]
+        fresh = {"state": State.WAITING, "adopted": True, "attempt": 1, "crashes": 0}
+        changes = fresh if replay else {"state": State.GONE, "body": b""}
+        cleared = {"died_at": None, "due_at": database().now, "error": "", "traceback": ""}
+        with tables.transaction(lock_timeout=_ADMIN_LOCK_SECONDS) as db:
+            return db.execute(messages.update().where(*listed).values(**changes, **cleared)).rowcount
+
+    def running_jobs(self, limit: int = 100) -> list[JobInfo]:
+        return [job for worker in self._live_workers() for job in read_jobs(worker.jobs)][:limit]
+
+    def delayed_jobs(self, offset: int = 0, limit: int = 100) -> list[JobInfo]:
+        later = [self._ours, messages.c.state == State.WAITING, messages.c.due_at > _now()]
+        page = sa.select(messages).where(*later).order_by(messages.c.due_at).offset(offset).limit(limit)
+        return [JobInfo(row.id, row.body, row.attempt, due_at=_moment(row.due_at)) for row in _read(page)]
+
+    def cancel(self, job_id: str) -> bool:
+        names = [w.name for w in self._live_workers() if any(job.id == job_id for job in read_jobs(w.jobs))]
+        if names:
+            theirs = workers.update().where(workers.c.queue == self.address, workers.c.name.in_(names))
+            with tables.transaction(lock_timeout=_ADMIN_LOCK_SECONDS) as db:
+                db.execute(theirs.values(cancelled=workers.c.cancelled + f"{job_id} "))
+        return bool(names)
+
+    def oldest_age(self) -> float | None:
+        return None if self.counts().waiting else 0  # only CloudWatch knows
+
+    def set_paused(self, paused: bool) -> None:
+        with tables.transaction(lock_timeout=_ADMIN_LOCK_SECONDS) as db:
+            if paused:
+                db.execute(upsert(db, pauses).values(queue=self.address).on_conflict_do_nothing())
+            else:
+                db.execute(pauses.delete().where(pauses.c.queue == self.address))
+
+    def consumer(self) -> Consumer:
+        return SqsConsumer(self.address, self.queue, self._policy)
+
+    def _live_workers(self) -> Sequence[Any]:
+        live = sa.select(workers).where(workers.c.queue == self.address, workers.c.expires_at > _now())
+        return _read(live.order_by(workers.c.name))
+
+
+def _now() -> sa.ColumnElement[float]:
+    return database().now if setting("database_url") else sa.literal(0.0)
+
+
+def _read(query: sa.Executable) -> Sequence[Any]:
+    """No rows, if there is no database."""
+    if not setting("database_url"):
+        return []
+    with tables.transaction(read_only=True) as db:
+        return db.execute(query).all()
+
+
+def _letter(row: Any) -> DeadLetter:
+    return DeadLetter(
+        row.id, row.body, row.error, row.traceback, row.attempt, row.crashes, _moment(row.died_at)
+    )
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

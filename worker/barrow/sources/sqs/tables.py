@@ -1,0 +1,74 @@
+"""barrow's own tables about SQS queues."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+
+import sqlalchemy as sa
+from sqlalchemy.exc import DBAPIError
+
+from barrow.database import database
+from barrow.database.transactions import STORE
+from barrow.errors import Unavailable
+
+_metadata = sa.MetaData()
+
+
+class State(StrEnum):
+    WAITING = "waiting"  # until `due_at`
+    RUNNING = "running"
+    DEAD = "dead"
+    GONE = "gone"  # discarded, or done from this table: SQS's copy is deleted when it arrives
+
+
+# Only a message that did not succeed at its first delivery has a row. Times are on the database's clock.
+messages = sa.Table(
+    "barrow_sqs_messages",
+    _metadata,
+    sa.Column("queue", sa.Text, primary_key=True),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("state", sa.Text),
+    sa.Column("adopted", sa.Boolean),  # it runs from this table, whether or not SQS still has it
+    sa.Column("attempt", sa.BigInteger),
+    sa.Column("crashes", sa.Integer),
+    sa.Column("worker", sa.Text),
+    sa.Column("due_at", sa.Double),
+    sa.Column("hidden_until", sa.Double),  # when SQS shows its copy again
+    sa.Column("died_at", sa.Double),  # set while it is listed as dead
+    sa.Column("error", sa.Text),
+    sa.Column("traceback", sa.Text),
+    sa.Column("body", sa.LargeBinary),
+)
+workers = sa.Table(
+    "barrow_sqs_workers",
+    _metadata,
+    sa.Column("queue", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("host", sa.Text),
+    sa.Column("pid", sa.Integer),
+    sa.Column("expires_at", sa.Double),
+    sa.Column("jobs", sa.LargeBinary),  # what it ran at its last heartbeat
+    sa.Column("cancelled", sa.Text),  # ids, each followed by a space
+)
+pauses = sa.Table("barrow_sqs_pauses", _metadata, sa.Column("queue", sa.Text, primary_key=True))
+
+ALL = (messages, workers, pauses)
+
+
+@contextmanager
+def transaction(*, read_only: bool = False, lock_timeout: float = 1) -> Iterator[sa.Connection]:
+    """A refusal counts as an outage, since no message is at fault, and an admin can mend it."""
+    try:
+        with database().transaction(read_only=read_only, lock_timeout=lock_timeout) as db:
+            yield db
+    except DBAPIError as error:
+        cause = str(error.orig).partition("\n")[0]
+        raise Unavailable(STORE, f"{cause} (if a table is missing, run `barrow migrate`)") from error
+
+
+def now(db: sa.Connection) -> float:
+    return db.execute(sa.select(database().now)).scalar_one()
+
+
+def is_paused(db: sa.Connection, queue: str) -> bool:
+    return db.scalar(sa.select(pauses.c.queue).where(pauses.c.queue == queue)) is not None
