@@ -22,6 +22,7 @@ class Case:
     added_latency_seconds: float = 0  # for each round trip to Redis and to the database
     queues: int = 1
     workers: int = 1
+    asynq: bool = False  # barrow's queues are Asynq's, not lists
 
     @property
     def queue_names(self) -> list[str]:

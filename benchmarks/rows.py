@@ -9,6 +9,7 @@ from benchmarks.measures import RATE, Figure, Measure
 from benchmarks.sides import (
     ARQ,
     BARROW,
+    BARROW_ASYNQ,
     BARROW_REPORTS,
     BRPOP,
     BULLMQ,
@@ -46,6 +47,13 @@ def within_limits(name: str, title: str, case: Case, measure: Measure, limits: d
     ours = Entry(BARROW, case)
     entries = [ours, *(Entry(peer, case) for peer in (BULLMQ, TASKIQ, DRAMATIQ))]
     return Row(name, title, entries, [Target(ours, *limit) for limit in limits.items()], measure)
+
+
+def over_asynq(name: str, title: str, case: Case, times: dict[Side, float]) -> Row:
+    ours = Entry(BARROW_ASYNQ, replace(case, asynq=True), "Asynq protocol")
+    targets = [Target(ours, RATE, bound, [Entry(peer, case)]) for peer, bound in times.items()]
+    entries = [ours, *(Entry(peer, case) for peer in times)]
+    return Row(name, title, entries, targets, quick=entries)
 
 
 def inserts() -> Row:
@@ -110,6 +118,8 @@ MAIN = [
     ),
     race("no-await", "A handler that never awaits", Case("return"), (BULLMQ, TASKIQ), {BULLMQ: 10}),
     race("plain", "A plain def that does nothing", Case("plain"), (DRAMATIQ, CELERY, TASKIQ), {DRAMATIQ: 10}),
+    over_asynq("asynq-await", "Asynq tasks that await once", AWAITS, {BULLMQ: 1.5, TASKIQ: 4}),
+    over_asynq("asynq-no-await", "Asynq tasks that never await", Case("return"), {TASKIQ: 4}),
     inserts(),
     hot_rows(),
     reports(),

@@ -82,6 +82,11 @@ def _unsettled_in_barrow(_redis: Any, queue: str) -> int:
     return counts.waiting + counts.running + counts.delayed
 
 
+def _unsettled_in_asynq(redis: Any, queue: str) -> int:
+    key = f"asynq:{{{queue}}}"
+    return _total(redis.pipeline().llen(f"{key}:pending").llen(f"{key}:active").zcard(f"{key}:retry"))
+
+
 def _unsettled_in_taskiq(redis: Any, queue: str) -> int:
     [group] = redis.xinfo_groups(queue)
     return int(group["lag"] + group["pending"])
@@ -99,6 +104,7 @@ BARROW = Side(
     (sys.executable, "-m", "benchmarks.programs.on_barrow"),
     _unsettled_in_barrow,
 )
+BARROW_ASYNQ = replace(BARROW, unsettled=_unsettled_in_asynq)
 BULLMQ = Side(
     "bullmq",
     "BullMQ on Node",

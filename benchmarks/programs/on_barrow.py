@@ -38,7 +38,7 @@ async def notes_its_wait(job: barrow.Job[Order]) -> None:
 
 
 def _pipeline(queue: str) -> "barrow.Pipeline[Order]":
-    source = barrow.RedisList(queue)
+    source = barrow.Asynq(queue, "order", retry_delays=[0]) if CASE.asynq else barrow.RedisList(queue)
     options: dict[str, Any] = {"retry": barrow.Backoff(0)} if CASE.failure_percent else {}
     if CASE.access:
         return _writing_pipeline(source, options)
@@ -46,7 +46,7 @@ def _pipeline(queue: str) -> "barrow.Pipeline[Order]":
     return barrow.pipeline(source, concurrency=CASE.concurrency, **options)(handlers.get(CASE.work, awaits))
 
 
-def _writing_pipeline(source: "barrow.RedisList", options: dict[str, Any]) -> "barrow.Pipeline[Order]":
+def _writing_pipeline(source: Any, options: dict[str, Any]) -> "barrow.Pipeline[Order]":
     # Imported here, so that the other cases' memory and start-up are those of a worker with no database.
     from sqlalchemy import Connection, text
 
