@@ -12,9 +12,11 @@ import sqlalchemy
 import barrow.testing
 from barrow.cli.dev.local_sqs import aws_settings
 from barrow_domain import migrations
+from barrow_domain.commission.tables import tables as commission_tables
 from barrow_domain.reports.tables import tables as report_tables
 from tests.support.processes import Process
 from tests.support.servers import PostgresServer, RedisServer
+from tests.support.sqs import SqsServer
 
 
 def pytest_collection_modifyitems(items):
@@ -113,6 +115,19 @@ def database(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture(scope="session")
+def sqs_server():
+    with SqsServer() as server:
+        yield server
+
+
+@pytest.fixture
+def sqs(sqs_server, monkeypatch):
+    """Makes queues on the moto server that barrow uses: `sqs("orders.fifo")` gives a RemoteQueue."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL_SQS", sqs_server.url)
+    return sqs_server.create
+
+
 @pytest.fixture
 def spawn(tmp_path, tmp_path_factory):
     """`spawn("barrow", "run", BARROW_GRACE_SECONDS=1)` starts a Process in tmp_path."""
@@ -140,3 +155,4 @@ def _migrate(url):
     with _engine(url) as engine, engine.begin() as db:
         migrations.upgrade(db)
         migrations.create_missing(db, report_tables())
+        migrations.create_missing(db, commission_tables())

@@ -1,10 +1,12 @@
 """What the routes take. Each field is an argument of the route's operation."""
 
+from datetime import datetime
 from typing import Annotated
 
 import msgspec
 
 from barrow.operations import MAX_PAGE, MAX_PAGE_SIZE
+from barrow_domain.commission.values import Natural
 from barrow_domain.reports.definitions import Id
 from barrow_domain.reports.submission import Answer
 
@@ -33,6 +35,14 @@ class Answers(OneRecord, frozen=True):
 
 class ManyRecords(msgspec.Struct, frozen=True, rename="camel"):
     record_ids: list[Id] | None = None
+
+
+class NewRecharge(msgspec.Struct, frozen=True, rename="camel"):
+    allocation_id: Natural
+    sales_count: Natural
+    sales_amount: Natural
+    event_id: str | int | None = None
+    occurred_at: datetime | None = None
 
 
 class RecordFilter(Page, frozen=True):

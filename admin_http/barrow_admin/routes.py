@@ -9,10 +9,21 @@ import msgspec
 
 from barrow import Pipeline, operations, settings
 from barrow.operations import DeadPage, Length, Queue
+from barrow.pipelines import commission
+from barrow.pipelines.commission.operations import StatsQuery
 from barrow.pipelines.reports import operations as reports
 from barrow.pipelines.reports.operations import BatchOutcome, RecordId
 from barrow_admin.access import Role
-from barrow_admin.requests import Answers, ManyRecords, NewRecord, Nothing, OneRecord, Page, RecordFilter
+from barrow_admin.requests import (
+    Answers,
+    ManyRecords,
+    NewRecharge,
+    NewRecord,
+    Nothing,
+    OneRecord,
+    Page,
+    RecordFilter,
+)
 from barrow_domain.reports.reading import RecordPage, RecordStatus, Report
 
 A = TypeVar("A")
@@ -56,8 +67,22 @@ def sections(pipelines: Sequence[Pipeline[Any]]) -> list[Section]:
         ],
     )
     # By the setting, not by `pipelines`: a user's own `shop:reports` is named reports too.
-    return [queues, *(_REPORTS if "reports" in map(str.lower, settings().pipelines) else [])]
+    served = {name.lower().replace("_", "-") for name in settings().pipelines}
+    built_in = {"reports": _REPORTS, "commission": _COMMISSION}
+    return [queues, *(section for name, own in built_in.items() if name in served for section in own)]
 
+
+_COMMISSION = [
+    Section(
+        "/api/commission",
+        Role.PRODUCER,
+        "database",
+        [
+            Route("POST", "/recharge", NewRecharge, commission.Accepted, commission.recharge),
+            Route("GET", "/stats", StatsQuery, commission.Stats, commission.stats),
+        ],
+    ),
+]
 
 _REPORTS = [
     Section(

@@ -28,6 +28,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     lease_seconds: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 6
     time_zone: ZoneInfo = ZoneInfo("UTC")
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    job_hook: str | None = None
+    worker_bind: str | None = None
     admin_bind: str = "127.0.0.1:8080"
     admin_token: str | None = None
     producer_token: str | None = None

@@ -3,8 +3,10 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
+import click
+
 import barrow
-from barrow.cli.dev import demo_reports
+from barrow.cli.dev import demo_commission, demo_cart_history, demo_reports
 from barrow.cli.dev.sidecar import Sidecar
 
 Show = Callable[[Sidecar], Awaitable[None]]
@@ -17,7 +19,17 @@ class Demo(NamedTuple):
 
 BUILT_IN = {
     "reports": Demo(demo_reports.prepare, demo_reports.show),
+    "commission": Demo(demo_commission.prepare, demo_commission.show),
+    "cart-history": Demo(demo_cart_history.prepare, demo_cart_history.show),
 }
+
+
+def installed() -> tuple[str, ...]:
+    """The pipelines whose demos can run here."""
+    if demo_cart_history.is_installed():
+        return tuple(BUILT_IN)
+    click.echo(f"Leaving out a demo: {demo_cart_history.LACKING}", err=True)
+    return tuple(name for name in BUILT_IN if name != demo_cart_history.NAME)
 
 
 def among(pipelines: Sequence[str], required: bool) -> list[Demo]:

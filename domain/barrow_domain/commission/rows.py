@@ -1,0 +1,109 @@
+"""The application's statistics table. Others may write to it, and it may have no key but its id."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+from sqlalchemy import Column, ColumnElement, Connection, func, literal, select, update
+
+from barrow_domain.commission import periods
+from barrow_domain.commission.sql import lock, one_of, rows_like
+from barrow_domain.commission.tables import tables
+from barrow_domain.commission.values import Key, Sales
+from barrow_domain.dialects import Timestamp, upsert
+
+_WRITING = b"barrowCW"
+
+
+class Status(StrEnum):
+    ACTIVE = "active"
+    COMPLETED = "completed"
+
+
+class Row(msgspec.Struct, frozen=True):
+    id: int
+    version: int
+    total: Sales
+    completed: bool
+
+
+def find(db: Connection, keys: Collection[Key]) -> dict[Key, Row]:
+    """Where a key has several rows, the first is the one that counts."""
+    c = tables().stats.c
+    numbers = (func.coalesce(number, 0) for number in (c.version, c.total_count, c.total_amount))
+    found = select(c.allocation_id, c.period, c.id, c.status, *numbers)
+    last_first = found.where(one_of(db, keys, c.allocation_id, c.period)).order_by(c.id.desc())
+    return {
+        Key(allocation_id, period): Row(row_id, version, Sales(int(n), int(fen)), status == Status.COMPLETED)
+        for allocation_id, period, row_id, status, version, n, fen in db.execute(last_first)
+    }
+
+
+def write(db: Connection, totals: Mapping[Key, Sales], seen: Mapping[Key, Row], now: datetime) -> list[Key]:
+    """Update the rows that were `seen`, and insert the rest. Gives the keys that others got to first."""
+    lock(db, _WRITING)  # no unique index can be relied on to keep two syncs from inserting the same row
+    changed = {seen[key].id: key for key in totals if key in seen}
+    updated = _update(db, [(seen[key], totals[key]) for key in changed.values()], now) if changed else set()
+    missing = totals.keys() - seen.keys()
+    absent = missing - find(db, missing).keys() if missing else set()
+    inserted = set()
+    for period in {key.period for key in absent}:
+        inserted |= _insert(db, period, {key: totals[key] for key in absent if key.period == period}, now)
+    return [*(changed[row_id] for row_id in changed.keys() - updated), *(missing - inserted)]
+
+
+def complete(db: Connection, through: str, now: datetime) -> int:
+    """Complete the rows of this period and all before it, and say how many were not yet."""
+    stats = tables().stats
+    lock(db, _WRITING)
+    pending = update(stats).where(
+        stats.c.period <= through, stats.c.status.is_distinct_from(Status.COMPLETED.value)
+    )
+    version = func.coalesce(stats.c.version, 0) + 1
+    return db.execute(pending.values(status=Status.COMPLETED.value, version=version, updated_at=now)).rowcount
+
+
+def last_completed_period(db: Connection, before: str) -> str | None:
+    c = tables().stats.c
+    completed = select(func.max(c.period)).where(c.status == Status.COMPLETED.value, c.period < before)
+    period: str | None = db.scalar(completed)
+    return period
+
+
+def _update(db: Connection, changes: list[tuple[Row, Sales]], now: datetime) -> set[int]:
+    stats = tables().stats
+    c = stats.c
+    values = [(row.id, row.version, total.count, total.amount) for row, total in changes]
+    new = rows_like(db, values, c.id, c.version, c.total_count, c.total_amount).subquery().c
+    guarded = update(stats).where(
+        c.id == new.id,
+        func.coalesce(c.version, 0) == new.version,
+        # These hold even against a writer that leaves the version alone.
+        c.status.is_distinct_from(Status.COMPLETED.value),
+        func.coalesce(c.total_count, 0) <= new.total_count,
+        func.coalesce(c.total_amount, 0) <= new.total_amount,
+    )
+    raised = guarded.values(
+        total_count=new.total_count, total_amount=new.total_amount, version=new.version + 1, updated_at=now
+    )
+    return set(db.scalars(raised.returning(c.id)))
+
+
+def _insert(db: Connection, period: str, totals: Mapping[Key, Sales], now: datetime) -> set[Key]:
+    stats = tables().stats
+    c = stats.c
+    varying = (c.allocation_id, c.total_count, c.total_amount)
+    fixed: dict[Column[Any], ColumnElement[Any]] = {
+        c.period: literal(period),
+        c.period_start: literal(periods.start(period, now.tzinfo), Timestamp),
+        c.period_end: literal(periods.end(period, now.tzinfo), Timestamp),
+        c.status: literal(Status.ACTIVE.value),
+        c.version: literal(1),
+        c.updated_at: literal(now, Timestamp),
+    }
+    values = [(key.allocation_id, total.count, total.amount) for key, total in sorted(totals.items())]
+    new = rows_like(db, values, *varying).add_columns(*fixed.values())
+    added = upsert(db, stats).from_select([*varying, *fixed], new).on_conflict_do_nothing()
+    return {Key(allocation_id, period) for allocation_id in db.scalars(added.returning(c.allocation_id))}

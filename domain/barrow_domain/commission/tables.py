@@ -1,0 +1,91 @@
+"""The application's table, and barrow's own. Code knows a column by its key, never by its name."""
+
+from functools import cache
+from typing import NamedTuple
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+from barrow_domain.dialects import Timestamp
+
+
+class BusinessTables(NamedTuple):
+    """The table that an application may own, and have more columns in."""
+
+    stats: Table
+
+
+@cache
+def tables() -> BusinessTables:
+    stats = Table(
+        "tb_shop_series_commission_stats",
+        MetaData(),
+        Column("id", BigInteger().with_variant(Integer, "sqlite"), key="id", primary_key=True),
+        Column("allocation_id", BigInteger, key="allocation_id", nullable=False),
+        Column("period", Text, key="period", nullable=False),
+        Column("period_start", Timestamp, key="period_start", nullable=False),
+        Column("period_end", Timestamp, key="period_end", nullable=False),
+        Column("total_count", BigInteger, key="total_count", nullable=False),
+        Column("total_amount", BigInteger, key="total_amount", nullable=False),
+        Column("status", Text, key="status", nullable=False),
+        Column("version", BigInteger, key="version", nullable=False),
+        Column("updated_at", Timestamp, key="updated_at"),
+    )
+    Index(f"ix_{stats.name}_key", stats.c.allocation_id, stats.c.period, unique=True)
+    return BusinessTables(stats)
+
+
+_own = MetaData()
+
+# The truth about every total that barrow has added to: what it found, and what it has counted since.
+ledger = Table(
+    "barrow_commission_ledger",
+    _own,
+    Column("allocation_id", BigInteger, primary_key=True),
+    Column("period", Text, primary_key=True),
+    Column("inherited_count", BigInteger, nullable=False),
+    Column("inherited_amount", BigInteger, nullable=False),
+    Column("counted_count", BigInteger, nullable=False),
+    Column("counted_amount", BigInteger, nullable=False),
+    Index("barrow_commission_ledger_period", "period", "allocation_id"),
+)
+
+# The events that have been counted. Each is kept until some time after `period` has closed.
+events = Table(
+    "barrow_commission_events",
+    _own,
+    Column("event_id", Text, primary_key=True),
+    Column("period", Text, nullable=False),
+    Index("barrow_commission_events_period", "period"),
+)
+
+# The recharges that barrow has promised to count, until it has. One with an error has an archived task.
+accepted = Table(
+    "barrow_commission_accepted",
+    _own,
+    Column("event_id", Text, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+    Column("sent_at", Double, nullable=False),
+    Column("error", Text),
+)
+
+# Each row closes its period and all earlier ones.
+closings = Table(
+    "barrow_commission_closings",
+    _own,
+    Column("period", Text, primary_key=True),
+    Column("closed_at", Double, nullable=False),
+    Column("archived", Boolean, nullable=False),
+)
+
+OWN_TABLES = tuple(_own.tables.values())

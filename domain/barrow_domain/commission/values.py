@@ -1,0 +1,75 @@
+"""A recharge, and the totals that recharges add up to."""
+
+from datetime import datetime
+from typing import Annotated, NamedTuple, Self
+
+import msgspec
+
+from barrow_domain.commission import periods
+
+LARGEST = 2**63 - 1
+_LONGEST_EVENT_ID = 255
+
+Natural = Annotated[int, msgspec.Meta(ge=0, le=LARGEST)]
+
+
+class Recharge(msgspec.Struct, omit_defaults=True):
+    """A task's payload. The amount is in fen."""
+
+    allocation_id: Natural
+    sales_count: Natural
+    sales_amount: Natural
+    event_id: str | int | None = None
+    occurred_at: datetime | None = None
+
+    def __post_init__(self) -> None:
+        if (event := self.event) and (len(event) > _LONGEST_EVENT_ID or "\0" in event):
+            raise ValueError(f"event_id is up to {_LONGEST_EVENT_ID} characters, with no NUL")
+        if self.occurred_at and periods.current(self.occurred_at) >= periods.LAST:
+            raise ValueError(f"occurred_at cannot be in the year {self.occurred_at.year}")
+        if self.occurred_at and self.occurred_at.year == 1:  # how Go writes a time that was never set
+            self.occurred_at = None
+
+    @property
+    def event(self) -> str | None:
+        """Go writes an id that was never set as "" or 0, which must not make all such tasks one event."""
+        return str(self.event_id) if self.event_id else None
+
+
+class Key(NamedTuple):
+    allocation_id: int
+    period: str
+
+
+class Sales(msgspec.Struct, frozen=True):
+    count: int = 0
+    amount: int = 0
+
+    def __add__(self, other: Self) -> "Sales":
+        return Sales(self.count + other.count, self.amount + other.amount)
+
+    def __sub__(self, other: Self) -> "Sales":
+        return Sales(self.count - other.count, self.amount - other.amount)
+
+    def at_least(self, other: Self) -> "Sales":
+        return Sales(max(self.count, other.count), max(self.amount, other.amount))
+
+
+NO_SALES = Sales()
+
+
+class Tally(msgspec.Struct, frozen=True):
+    """A total, and the part of it that barrow counted. Neither part ever falls."""
+
+    total: Sales = NO_SALES
+    counted: Sales = NO_SALES
+
+    @property
+    def inherited(self) -> Sales:
+        """What others counted, such as the Go worker that barrow took over from."""
+        return self.total - self.counted
+
+
+class TotalTooLarge(Exception):
+    def __init__(self, key: Key) -> None:
+        super().__init__(f"allocation {key.allocation_id}'s total for {key.period} would not fit in 64 bits")

@@ -1,0 +1,65 @@
+"""Commission's stores as a Go service sees them, and the pipeline's steps at any time a test likes."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import text
+
+import barrow
+from barrow.pipelines.commission import totals
+from barrow_domain.commission.values import Key, Recharge
+
+TABLE = "tb_shop_series_commission_stats"
+# Far ahead, since Redis expires keys by the real clock.
+JANUARY, FEBRUARY = datetime(2096, 1, 15, tzinfo=UTC), datetime(2096, 2, 1, 0, 5, tzinfo=UTC)
+
+
+def count(*recharges, now=JANUARY):
+    """Each is a Recharge, or its fields."""
+    recharges = [each if isinstance(each, Recharge) else Recharge(*each) for each in recharges]
+    with barrow.transaction() as db:
+        totals.count(db, recharges, now)
+    totals.publish({each.allocation_id for each in recharges}, now)
+
+
+def read(allocation_id, period="2096-01", now=JANUARY):
+    stats = totals.read(Key(allocation_id, period), now)
+    return stats.total_count, stats.total_amount, stats.status
+
+
+class GoService:
+    def __init__(self, redis, database):
+        self.redis, self.database = redis, database
+
+    def add(self, allocation_id, count, amount, period="2096-01"):
+        self.redis.hincrby(f"commission:stats:{allocation_id}:{period}", "total_count", count)
+        self.redis.hincrby(f"commission:stats:{allocation_id}:{period}", "total_amount", amount)
+
+    def hash(self, allocation_id, period="2096-01"):
+        found = self.redis.hmget(f"commission:stats:{allocation_id}:{period}", "total_count", "total_amount")
+        return None if found == [None, None] else tuple(map(int, found))
+
+    def save(self, allocation_id, count, amount, period="2096-01", status="active"):
+        values = {"id": allocation_id, "period": period, "count": count, "amount": amount, "status": status}
+        updated = self.execute(
+            f"update {TABLE} set total_count = :count, total_amount = :amount, status = :status,"
+            " version = version + 1 where allocation_id = :id and period = :period returning id",
+            **values,
+        )
+        if not updated:
+            self.execute(
+                f"insert into {TABLE} (allocation_id, period, period_start, period_end, total_count,"
+                " total_amount, status, version)"
+                " values (:id, :period, '2000-01-01', '2000-01-01', :count, :amount, :status, 0)",
+                **values,
+            )
+
+    def rows(self):
+        found = self.execute(f"select allocation_id, period, total_count, total_amount, status from {TABLE}")
+        by_key = {tuple(row[:2]): tuple(row[2:]) for row in found}
+        assert len(by_key) == len(found), "a key has two rows"
+        return by_key
+
+    def execute(self, statement, **values):
+        with self.database.begin() as db:
+            result = db.execute(text(statement), values)
+            return result.all() if result.returns_rows else None

@@ -1,0 +1,97 @@
+"""The pipeline and its periodic jobs."""
+
+from datetime import datetime
+from functools import lru_cache
+
+import structlog
+from sqlalchemy import Connection
+
+import barrow
+from barrow.config import setting
+from barrow.pipelines.commission import totals, upkeep
+from barrow_domain.commission import accepted, closing
+from barrow_domain.commission.tables import OWN_TABLES, tables
+from barrow_domain.commission.values import Recharge
+
+TASK_TYPE = "commission:stats:update"
+
+_BATCH = 2000
+_RESEND_MARGIN_SECONDS = 30
+_RESENT_AT_ONCE = 10_000
+
+log = structlog.get_logger()
+
+Jobs = list[barrow.Job[Recharge]]
+
+
+def build() -> barrow.Pipeline[Recharge]:
+    """The pipeline, as the settings have it now."""
+    return _build(setting("commission_queue"))
+
+
+def now() -> datetime:
+    return datetime.now(setting("time_zone"))
+
+
+@lru_cache(maxsize=1)
+def _build(queue: str) -> barrow.Pipeline[Recharge]:
+    return barrow.batched(
+        barrow.Asynq(queue, TASK_TYPE, max_retry=3),
+        name="commission",
+        size=_BATCH,
+        tables=[*tables(), *OWN_TABLES],
+        periodic=[sync, archive, resend],
+        on_start=_on_start,
+        on_dead=_on_dead,
+        after_commit=_publish,
+        log_fields=lambda recharge: {"allocation_id": recharge.allocation_id, "event_id": recharge.event},
+    )(_count)
+
+
+def _count(jobs: Jobs, db: Connection) -> None:
+    totals.count(db, [job.message for job in jobs], now())
+
+
+def _publish(jobs: Jobs) -> None:
+    totals.publish({job.message.allocation_id for job in jobs}, now())
+
+
+def _on_start(db: Connection) -> None:
+    # With an older snapshot, a recharge that had waited for the archive would not see its period closed.
+    if db.dialect.name == "postgresql" and (level := db.get_isolation_level()) != "READ COMMITTED":
+        raise barrow.ConfigError(
+            f"commission needs READ COMMITTED, not {level}: run `ALTER ROLE CURRENT_USER "
+            "SET default_transaction_isolation = 'read committed'` as BARROW_DATABASE_URL's user"
+        )
+    closing.adopt_earlier_archives(db, now())
+
+
+def _on_dead(job: barrow.Job[Recharge], error: str, db: Connection) -> None:
+    if event := job.message.event:
+        accepted.give_up(db, event, error)
+
+
+@barrow.periodic("0 * * * *", name="commission-sync")
+def sync() -> None:
+    log.info("commission synced", rows=upkeep.sync(now()))
+
+
+# Every hour, so that no missed run holds a period open for long. The five minutes are for the last
+# recharges of the month to be counted in it.
+@barrow.periodic("5 * * * *", name="commission-archive")
+def archive() -> None:
+    if completed := upkeep.archive(now()):
+        log.info("commission archived", rows=completed)
+
+
+@barrow.periodic("* * * * *", name="commission-resend")
+def resend() -> None:
+    """Tasks leave the queue in order, so one sent before the next to leave should have been counted."""
+    commission = build()
+    if commission.source.counts().paused or (waited := commission.source.oldest_age()) is None:
+        return
+    with barrow.transaction() as db:
+        bodies = accepted.take_overdue(db, waited + _RESEND_MARGIN_SECONDS, _RESENT_AT_ONCE)
+        commission.enqueue_bodies(bodies, db=db)
+    if bodies:
+        log.warning("sent uncounted recharges again", recharges=len(bodies))

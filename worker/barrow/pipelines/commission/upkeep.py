@@ -1,0 +1,114 @@
+"""The sync and the archive. Each may be repeated, killed, or run beside another.
+
+Each function takes the time now, in the zone of the periods.
+"""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from itertools import chain
+
+import structlog
+
+import barrow
+from barrow.pipelines.commission import hashes
+from barrow_domain.commission import closing, ledger, periods, rows, standing
+from barrow_domain.commission.standing import Standing
+from barrow_domain.commission.values import LARGEST, Key, Sales, Tally
+
+BATCH = 1000
+_TRIES = 20
+_PRUNED_AT_ONCE = 5000
+
+log = structlog.get_logger()
+
+
+def sync(now: datetime, through: str = periods.LAST) -> int:
+    """Raise the application's rows to the totals, and say how many changed."""
+    # The ledger last, so that a key which enters it meanwhile is not passed over by both.
+    batches = chain(_only_in_redis(through), _in_ledger(through))
+    return sum(_sync_batch(keys, now) for keys in batches)
+
+
+def archive(now: datetime) -> int:
+    """Close and complete every period that has ended, and say how many rows that completed."""
+    with barrow.transaction() as db:
+        closed = closing.close(db, periods.before(periods.current(now)), now)
+    hashes.close(closed)
+    sync(now, through=closed)
+    with barrow.transaction() as db:
+        completed = rows.complete(db, closed, now)
+        closing.note_archived(db, closed)
+    for keys in _in_redis(closed):
+        with barrow.transaction(read_only=True) as db:
+            found = rows.find(db, keys)
+        hashes.delete([key for key, row in found.items() if row.completed])
+    while _prune(now):
+        pass
+    return completed
+
+
+def _in_redis(through: str) -> Iterator[list[Key]]:
+    for keys in hashes.scan(BATCH):
+        if wanted := [key for key in keys if key.period <= through]:
+            yield wanted
+
+
+def _only_in_redis(through: str) -> Iterator[Collection[Key]]:
+    for keys in _in_redis(through):
+        with barrow.transaction(read_only=True) as db:
+            known = ledger.find(db, keys)
+        yield keys - known.keys()
+
+
+def _in_ledger(through: str) -> Iterator[Collection[Key]]:
+    with barrow.transaction(read_only=True) as db:
+        last = Key(LARGEST, closing.last_archived(db))
+    while True:
+        with barrow.transaction(read_only=True) as db:
+            keys = [key for key in ledger.keys_after(db, last, BATCH) if key.period <= through]
+        if not keys:
+            return
+        yield keys
+        last = keys[-1]
+
+
+def _sync_batch(keys: Collection[Key], now: datetime) -> int:
+    changed = 0
+    for _ in range(_TRIES):
+        if not keys:
+            return changed
+        with barrow.transaction(read_only=True) as db:
+            known = standing.of(db, keys)
+        totals, inherited = _news(known, now)
+        if not totals and not inherited:
+            return changed
+        with barrow.transaction() as db:
+            keys = rows.write(db, totals, {key: row for key in totals if (row := known[key].row)}, now)
+            ledger.inherit(db, inherited)
+        changed += len(totals) - len(keys)
+    if keys:
+        raise barrow.Busy(f"others changed or refused {len(keys)} rows {_TRIES} times, such as {min(keys)}")
+    return changed
+
+
+def _news(known: dict[Key, Standing], now: datetime) -> tuple[dict[Key, Sales], dict[Key, Tally]]:
+    """The totals that the rows lack, and what others have added that the ledger lacks."""
+    active = {key: each for key, each in known.items() if not each.completed}
+    ours = hashes.merge({key: each.tally for key, each in active.items() if each.entry}, now)
+    theirs = hashes.read(active.keys() - ours.keys())  # these hashes are left as they are
+    totals, inherited = {}, {}
+    for key, (row, entry) in known.items():
+        if found := ours.get(key) or theirs.get(key):
+            total = found.total.at_least(row.total) if row else found.total
+            if row is None or total != row.total:
+                totals[key] = total
+        if entry and key in ours and entry.inherited.at_least(ours[key].inherited) != entry.inherited:
+            inherited[key] = Tally(ours[key].inherited)
+        if entry and row and row.completed and row.total.at_least(entry.total) != row.total:
+            log.error("another program completed a row below its total", **key._asdict(), total=entry.total)
+    return totals, inherited
+
+
+def _prune(now: datetime) -> int:
+    with barrow.transaction() as db:
+        return closing.prune(db, now, _PRUNED_AT_ONCE)
