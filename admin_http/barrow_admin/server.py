@@ -5,7 +5,6 @@ import signal
 import socket
 from collections.abc import AsyncIterator
 from typing import cast
-from urllib.parse import urlsplit
 
 import hypercorn.trio
 import structlog
@@ -14,6 +13,7 @@ from hypercorn.config import Config
 from hypercorn.typing import ASGIFramework
 
 import barrow
+from barrow.listening import listen
 from barrow_admin.app import Sidecar
 
 log = structlog.get_logger()
@@ -45,7 +45,7 @@ async def _obey(signals: AsyncIterator[int], draining: trio.Event, everything: t
 
 def _config() -> Config:
     settings = barrow.settings()
-    listener = _listen(settings.admin_bind)
+    listener = listen(settings.admin_bind, "BARROW_ADMIN_BIND")
     host, port = listener.getsockname()[:2]
     log.info("sidecar listening", host=host, port=port)
     config = Config()
@@ -57,20 +57,3 @@ def _config() -> Config:
     config.errorlog = logging.getLogger("hypercorn")
     config.errorlog.setLevel(logging.WARNING)
     return config
-
-
-def _listen(bind: str) -> socket.socket:
-    # Hypercorn would bind too, but it takes a mistyped port for 8000.
-    try:
-        address = urlsplit(f"//{bind}")
-        host, port = address.hostname, address.port
-    except ValueError:
-        host = port = None
-    if host is None or port is None:
-        raise barrow.ConfigError(f"BARROW_ADMIN_BIND={bind!r} is not valid: write it like 127.0.0.1:8080")
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise barrow.ConfigError(
-            f"cannot listen on {bind}: {error.strerror}; set BARROW_ADMIN_BIND to a free address of this host"
-        ) from None

@@ -1,22 +1,19 @@
 """Declaring a pipeline, and the example that the README opens with."""
 
-import re
 import threading
-from pathlib import Path
 
 import pytest
 from sqlalchemy import text
 
 import barrow
 from barrow.sources.memory import Memory
+from tests.support import manual
 from tests.support.serving import Order, orders, run_until_idle
 from tests.support.waiting import eventually
 
-README = Path(__file__).parents[2] / "README.md"
-
 
 def test_the_readmes_example_runs_and_passes_mypy(database, redis, spawn, tmp_path):
-    (tmp_path / "shop.py").write_text(re.search(r"```python\n(.*?)```", README.read_text(), re.S)[1])
+    (tmp_path / "shop.py").write_text(manual.blocks("README.md")[0])
     with database.begin() as db:
         db.execute(text("create table paid (order_id int)"))
         db.execute(text("create table clicked (order_id int)"))

@@ -12,7 +12,6 @@ from .engine.source import DeadLetter as DeadLetter
 from .engine.source import JobInfo as JobInfo
 from .engine.source import WorkerInfo as WorkerInfo
 from .engine.worker import relay_outbox as relay_outbox
-from .engine.worker import serve as serve
 from .errors import BadMessage as BadMessage
 from .errors import BarrowError as BarrowError
 from .errors import Busy as Busy
@@ -23,6 +22,7 @@ from .errors import Unavailable as Unavailable
 from .lists import RedisLists as RedisLists
 from .schedule import Periodic as Periodic
 from .schedule import periodic as periodic
+from .serving import serve as serve
 from .sources.asynq import Asynq as Asynq
 from .sources.redis import redis_client as redis_client
 from .sources.redis_list import RedisList as RedisList

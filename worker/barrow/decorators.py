@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     periodic: Sequence[Servable]
     on_start: Callable[[Connection], object]
     on_dead: Callable[[Job[Any], str, Connection], object]
+    on_replay: Callable[[list[Any]], object]
     log_fields: Callable[[Any], Mapping[str, object]]
 
 

@@ -22,8 +22,7 @@ def run(names: tuple[str, ...], backend: str) -> None:
     A PIPELINE is a built-in one's name, or module:attribute. The default is BARROW_PIPELINES.
     The first SIGTERM or Ctrl-C drains; the second stops at once.
     """
-    from barrow import catalog
-    from barrow.engine import process
+    from barrow import catalog, process
 
     process.run(catalog.load(list(names) or None), backend)
 

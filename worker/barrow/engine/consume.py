@@ -9,7 +9,7 @@ import structlog
 from barrow.config import setting
 from barrow.database import database
 from barrow.database.transactions import worker_mark
-from barrow.engine.holdings import Holdings
+from barrow.engine.holdings import Holdings, take_all
 from barrow.engine.jobs import Claim, current_pipeline
 from barrow.engine.outages import outlast
 from barrow.engine.outcomes import DONE
@@ -19,6 +19,7 @@ from barrow.engine.review import review
 from barrow.engine.shutdown import Shutdown, unless
 from barrow.engine.source import Consumer
 from barrow.engine.threads import in_thread
+from barrow.engine.vitals import Vitals
 from barrow.engine.watchdog import PATIENCE_SECONDS, watch
 from barrow.errors import Unavailable
 
@@ -28,15 +29,17 @@ _UPKEEP_SECONDS = 0.5
 _LAST_SETTLE_SECONDS = 1.5
 
 
-async def consume(pipeline: Pipeline[Any], quarantine: Quarantine, shutdown: Shutdown) -> None:
+async def consume(
+    pipeline: Pipeline[Any], vitals: Vitals, quarantine: Quarantine, shutdown: Shutdown
+) -> None:
     """Run one pipeline until it has drained. Only `shutdown` ends it: cancelling would lose outcomes."""
     current_pipeline.set(pipeline.name)
     with anyio.CancelScope(shield=True):
-        await unless(shutdown.draining, partial(prepare, pipeline))
+        await unless(shutdown.draining, partial(prepare, pipeline, vitals))
         if shutdown.draining.is_set():
             return
         consumer = pipeline.source.consumer()
-        holdings = Holdings(pipeline.concurrency, pipeline.slot_size, pipeline.claim_ahead)
+        holdings = vitals.holdings = Holdings(pipeline.concurrency, pipeline.slot_size, pipeline.claim_ahead)
         quarantine.enrol(holdings)
 
         async with anyio.create_task_group() as services:
@@ -45,11 +48,11 @@ async def consume(pipeline: Pipeline[Any], quarantine: Quarantine, shutdown: Shu
             services.start_soon(pipeline.run_jobs, pipeline, holdings)
             services.start_soon(watch, pipeline, consumer, holdings, shutdown.grace_over)
             services.start_soon(review, pipeline, holdings)
-            services.start_soon(settle, consumer, holdings)
+            services.start_soon(settle, consumer, holdings, vitals)
             log.info("pipeline started", source=pipeline.source.address, concurrency=pipeline.concurrency)
 
             async with anyio.create_task_group() as receiver:
-                receiver.start_soon(receive, pipeline, consumer, holdings, quarantine)
+                receiver.start_soon(receive, pipeline, consumer, holdings, vitals, quarantine)
                 await shutdown.draining.wait()
                 holdings.close()
                 receiver.cancel_scope.cancel()
@@ -57,30 +60,41 @@ async def consume(pipeline: Pipeline[Any], quarantine: Quarantine, shutdown: Shu
             services.cancel_scope.cancel()
 
 
-async def prepare(pipeline: Pipeline[Any]) -> None:
+async def prepare(pipeline: Pipeline[Any], vitals: Vitals) -> None:
     """Refuse to start on a mistake, but wait for a store that is down."""
-    for warning in await outlast(lambda: in_thread(pipeline.check, abandon=True)):
+
+    async def check() -> list[str]:
+        try:
+            return await in_thread(pipeline.check, abandon=True)
+        finally:
+            vitals.checked = True
+
+    for warning in await outlast(check):
         log.warning(warning)
 
 
 async def receive(
-    pipeline: Pipeline[Any], consumer: Consumer, holdings: Holdings, quarantine: Quarantine
+    pipeline: Pipeline[Any], consumer: Consumer, holdings: Holdings, vitals: Vitals, quarantine: Quarantine
 ) -> None:
     async def claim(limit: int) -> list[Claim]:
-        return await outlast(partial(consumer.receive, limit), pipeline.error_pause)
+        ask = partial(vitals.timing, "receiver", partial(consumer.receive, limit))
+        claims = await outlast(ask, pipeline.error_pause)
+        vitals.recovered += len([claim for claim in claims if claim.crashes])
+        return claims
 
     while True:
         claims = await claim(await holdings.room())
         holdings.admit(await quarantine.screen(claims, holdings, claim))
 
 
-async def settle(consumer: Consumer, holdings: Holdings) -> None:
+async def settle(consumer: Consumer, holdings: Holdings, vitals: Vitals) -> None:
     """Store whatever has ended, in one round trip."""
     verbose = setting("log_level") == "debug"
     while True:
-        outcomes = await holdings.outcomes()
-        await outlast(partial(consumer.settle, outcomes))
-        holdings.settled(outcomes)
+        outcomes, released_before = await holdings.outcomes(), vitals.outcomes["released"]
+        await outlast(partial(vitals.timing, "settler", partial(consumer.settle, outcomes)))
+        vitals.count(outcomes, take_all(holdings.durations))
+        holdings.settled(outcomes, handed_back=vitals.outcomes["released"] - released_before)
         if verbose:
             for claim in [claim for claim, outcome in outcomes if outcome is DONE]:
                 log.debug("job done", id=claim.id, attempt=claim.attempt)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import copy_context
-from dataclasses import dataclass
+from contextvars import Context, copy_context
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from time import perf_counter, thread_time
 from typing import Any
@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from barrow.database import database
 from barrow.database.transactions import Transaction
-from barrow.engine import inbox
+from barrow.engine import hook, inbox
 from barrow.engine.holdings import Holdings, Rerun, Slot
 from barrow.engine.jobs import Claim, Job, context_for
 from barrow.engine.outcomes import is_outage
@@ -34,6 +34,7 @@ class Writer:
 
 
 async def run_transactions(writer: Writer, pipeline: Pipeline[Any], holdings: Holdings) -> None:
+    writer = replace(writer, handler=hook.around_function(writer.handler, pipeline.name))
     pace = Pace(holdings, database().single_writer)
 
     async def take_turn(slot: Slot) -> None:
@@ -95,6 +96,7 @@ class Group:
             self.times = [perf_counter()]
             (self._call_once if self.writer.batched else self._call_each)(db, ids, new)
         if calls := [after - before for before, after in pairwise(self.times)]:
+            self.holdings.durations.extend(calls)
             self.pace.note_commit(calls, perf_counter() - wall, thread_time() - cpu)
 
     def _call_once(self, db: Transaction, ids: list[str], new: set[str]) -> None:
@@ -104,7 +106,7 @@ class Group:
                 new.remove(row_id)  # two jobs may have the same key
                 batch.append(job)
         if batch:
-            call_plain(copy_context(), self.writer.handler, batch, db)
+            call_plain(_context_for_all(batch), self.writer.handler, batch, db)
             self.times.append(perf_counter())
 
     def _call_each(self, db: Transaction, ids: list[str], new: set[str]) -> None:
@@ -130,7 +132,7 @@ class Group:
             return
         jobs = list(self.jobs.values())
         try:
-            call_plain(copy_context(), self.writer.after_commit, jobs)
+            call_plain(_context_for_all(jobs), self.writer.after_commit, jobs)
         except BaseException as error:
             if len(jobs) == 1 and not is_outage(error):
                 with suppress(BarrowError):  # the job's own error says more
@@ -158,3 +160,7 @@ class Group:
         for claim in reversed(claims):
             del self.jobs[claim]
             self.holdings.fail(claim, Rerun(company or claim.company))
+
+
+def _context_for_all(jobs: list[Job[Any]]) -> Context:
+    return context_for(jobs[0], copy_context()) if len(jobs) == 1 else copy_context()

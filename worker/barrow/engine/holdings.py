@@ -63,6 +63,7 @@ class Holdings:
         self.running: dict[Claim, Slot] = {}
         self.stuck: set[Slot] = set()  # their jobs were given up, but their handlers have not returned
         self.held = 0
+        self.durations: list[float] = []
         self._failures: list[tuple[Claim, BaseException]] = []
         self._outcomes: list[tuple[Claim, Outcome]] = []
         self._slots, self._slot_size, self._claim_ahead = slots, slot_size, claim_ahead
@@ -191,7 +192,7 @@ class Holdings:
 
     async def failures(self) -> list[tuple[Claim, BaseException]]:
         await self._failed.until(lambda: self._failures)
-        return _take_all(self._failures)
+        return take_all(self._failures)
 
     def conclude(self, claim: Claim, outcome: Outcome) -> None:
         self._outcomes.append((claim, outcome))
@@ -201,17 +202,17 @@ class Holdings:
         await self.ended.until(lambda: self._outcomes)
         if len(self.backlog) > _DEEP_BACKLOG:  # no runner is short of work, so one round trip can serve more
             await anyio.sleep(_AHEAD_SECONDS / 4)
-        return _take_all(self._outcomes)
+        return take_all(self._outcomes)
 
-    def settled(self, outcomes: list[tuple[Claim, Outcome]]) -> None:
+    def settled(self, outcomes: list[tuple[Claim, Outcome]], handed_back: int) -> None:
         self.held -= len(outcomes)
         self._bytes -= sum([len(claim.body) for claim, _ in outcomes])
-        finished = len([None for _, outcome in outcomes if outcome is not RELEASED])
+        finished = len(outcomes) - handed_back
         self._recent, self._recent_at = self._recently_done() + finished, anyio.current_time()
         self.changed.ring()
 
 
-def _take_all(items: list[T]) -> list[T]:
+def take_all(items: list[T]) -> list[T]:
     taken = items.copy()
     del items[: len(taken)]  # a thread may have added more since
     return taken

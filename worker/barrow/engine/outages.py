@@ -21,6 +21,10 @@ def is_down(store: str) -> bool:
     return _waiting_for[store] > 0
 
 
+def stores_ever_down() -> set[str]:
+    return set(_waiting_for)
+
+
 async def outlast(call: Callable[[], Awaitable[T]], pause: float = PAUSE_SECONDS) -> T:
     """Repeat the call until its store answers."""
     try:

@@ -1,12 +1,11 @@
 """Messages that are sent if and only if a transaction commits."""
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from typing import Any
-from weakref import WeakValueDictionary
 
 import anyio
 import sqlalchemy as sa
@@ -43,9 +42,6 @@ _INSERT_ARRAY = sa.text(
     " select min(position), max(position) from added"
 )
 
-# The queues of every pipeline that this process has declared. It relays for those it only writes to as well.
-destinations: WeakValueDictionary[str, Source] = WeakValueDictionary()
-
 
 class _Sending:
     """Sends one queue's rows as soon as the transaction that wrote them has committed."""
@@ -57,7 +53,7 @@ class _Sending:
         try:
             if is_down(self.source.store):
                 raise Unavailable(self.source.store, "it has not come back yet")
-            while send(self.source, table.c.position.between(self.first, self.last), wait=True):
+            while send(self.source, table.c.position.between(self.first, self.last)):
                 pass
         except (Unavailable, Busy) as error:
             log.error("messages wait in the outbox", queue=self.source.address, error=str(error))
@@ -85,13 +81,15 @@ def _insert(db: Connection, shared: dict[str, Any], bodies: Sequence[bytes]) -> 
     return last - len(bodies) + 1, last
 
 
-def send(source: Source, among: sa.ColumnElement[bool], *, wait: bool) -> bool:
-    """Send the oldest rows and delete them. True if there may be more. Without `wait`, skip locked rows."""
+def send(source: Source, own_rows: sa.ColumnElement[bool] | None = None) -> bool:
+    """Send the oldest rows and delete them. True if there may be more."""
     if database().single_writer:
         source.counts()  # find out that it is down before taking the only write lock
     ours = table.c.queue == source.address
-    sizes = sa.select(table.c.position, sa.func.length(table.c.body)).where(ours, among)
-    oldest = sizes.order_by(table.c.position).limit(_MOST_ROWS).with_for_update(skip_locked=not wait)
+    if own_rows is not None:  # a writer waits for a relay that has its rows; a relay skips what is locked
+        ours &= own_rows
+    sizes = sa.select(table.c.position, sa.func.length(table.c.body)).where(ours)
+    oldest = sizes.order_by(table.c.position).limit(_MOST_ROWS).with_for_update(skip_locked=own_rows is None)
     with database().transaction(lock_timeout=2) as db:
         found = db.execute(oldest).all()
         if not (taken := _within_budget(found)):
@@ -117,16 +115,13 @@ def _within_budget(sizes: Iterable[tuple[int, int]]) -> list[int]:
     return positions
 
 
-async def relay_forever(sources: Iterable[Source]) -> None:
+async def relay_forever(sources: Callable[[], Iterable[Source]]) -> None:
     """Send the rows that their writers could not, each queue by itself so that one outage stops no other."""
-    named = {source.address: source for source in sources}
     busy: set[str] = set()
 
     async def relay(source: Source) -> None:
         with suppress(Busy):
-            while await outlast(
-                partial(in_thread, partial(send, source, sa.true(), wait=False), abandon=True)
-            ):
+            while await outlast(partial(in_thread, send, source, abandon=True)):
                 pass
         busy.remove(source.address)
 
@@ -134,8 +129,10 @@ async def relay_forever(sources: Iterable[Source]) -> None:
         await anyio.sleep(5)
     async with anyio.create_task_group() as relays:
         while True:
-            known = {**destinations, **named}
-            for address in await outlast(partial(in_thread, _with_rows, known.keys() - busy, abandon=True)):
+            known = {source.address: source for source in sources()}
+            for address in await outlast(
+                partial(in_thread, queues_with_rows, known.keys() - busy, abandon=True)
+            ):
                 busy.add(address)
                 relays.start_soon(relay, known[address])
             await anyio.sleep(_POLL_SECONDS)
@@ -146,7 +143,7 @@ def _exists() -> bool:
         return sa.inspect(db).has_table(table.name)
 
 
-def _with_rows(addresses: set[str]) -> list[str]:
+def queues_with_rows(addresses: set[str]) -> list[str]:
     first: Any = sa.select(table.c.queue).order_by(table.c.queue, table.c.position).limit(1)
     found = []
     with suppress(Busy), database().transaction(read_only=True) as db:

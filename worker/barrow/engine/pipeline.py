@@ -4,6 +4,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
+from weakref import WeakSet
 
 from msgspec.structs import replace
 from sqlalchemy import Connection, Table
@@ -21,6 +22,9 @@ from barrow.engine.threads import in_thread
 from barrow.errors import ConfigError, checked_delay
 
 M = TypeVar("M")
+
+# A process relays the outbox for every pipeline it knows, since it may have written to any of them.
+declared: "WeakSet[Pipeline[Any]]" = WeakSet()
 
 
 class Servable(Protocol):
@@ -50,6 +54,7 @@ class Pipeline(Generic[M]):
     periodic: Sequence[Any] = ()
     on_start: Callable[[Connection], object] | None = None
     on_dead: Callable[[Job[M], str, Connection], object] | None = None
+    on_replay: Callable[[list[M]], object] | None = None
     log_fields: Callable[[M], Mapping[str, object]] | None = None
 
     def __post_init__(self) -> None:
@@ -64,7 +69,7 @@ class Pipeline(Generic[M]):
             )
         if self.retry_count and self.retry_count not in getattr(self.codec.type, "__struct_fields__", ()):
             raise ConfigError(f"{self.name}: retry_count names {self.retry_count!r}, no field of its Struct")
-        outbox.destinations[self.source.address] = self.source
+        declared.add(self)
 
     def enqueue(self, message: M, delay: float = 0, db: Connection | None = None) -> None:
         """Send a message, now or in `delay` seconds. With `db`, if and only if that transaction commits."""

@@ -10,6 +10,7 @@ from typing import Any
 import anyio
 
 from barrow.database.transactions import current_owner
+from barrow.engine import hook
 from barrow.engine.holdings import Holdings, Slot
 from barrow.engine.jobs import Job, context_for
 from barrow.engine.pipeline import Pipeline
@@ -25,10 +26,11 @@ async def run_coroutines(
     handler: Callable[[Job[Any]], Coroutine[Any, Any, object]], pipeline: Pipeline[Any], holdings: Holdings
 ) -> None:
     """Run an `async def` handler."""
+    handler = hook.around_coroutine(handler, pipeline.name)
 
     async def take_turn(slot: Slot) -> None:
         inherited = copy_context()
-        turn_ends = perf_counter() + _TURN_SECONDS
+        started = awake_since = perf_counter()
         with anyio.CancelScope() as slot.scope:
             while not slot.interrupted and (claim := holdings.start(slot)):
                 try:
@@ -40,12 +42,15 @@ async def run_coroutines(
                 if claim.interruption:  # it swallowed its cancellation, so it may not have done its work
                     holdings.fail(claim, claim.interruption)
                     return
+                now = perf_counter()
+                holdings.durations.append(now - started)
                 holdings.finish(claim)
-                holdings.ended.ring()
+                started = now
                 if waited:
-                    turn_ends = perf_counter() + _TURN_SECONDS
-                elif perf_counter() > turn_ends:
+                    awake_since = now
+                elif now - awake_since > _TURN_SECONDS:
                     return
+                holdings.ended.ring()
 
     await take_turns(take_turn, pipeline, holdings)
 
@@ -54,19 +59,26 @@ async def run_functions(
     handler: Callable[[Job[Any]], object], pipeline: Pipeline[Any], holdings: Holdings
 ) -> None:
     """Run a plain `def` handler, in threads."""
+    handler = hook.around_function(handler, pipeline.name)
 
     def take_turn(slot: Slot) -> None:
         inherited = copy_context()
-        turn_ends = perf_counter() + _THREAD_TURN_SECONDS
+        started = awake_since = perf_counter()
         while not slot.interrupted and (claim := holdings.start(slot)):
             try:
                 job = pipeline.open(claim)
                 call_plain(context_for(job, inherited), handler, job)
             except BaseException as error:
                 holdings.fail(claim, error)
-            else:
-                holdings.fail(claim, claim.interruption) if claim.interruption else holdings.finish(claim)
-            if perf_counter() > turn_ends:
+                return
+            if claim.interruption:
+                holdings.fail(claim, claim.interruption)
+                return
+            now = perf_counter()
+            holdings.durations.append(now - started)
+            holdings.finish(claim)
+            started = now
+            if now - awake_since > _THREAD_TURN_SECONDS:
                 return
 
     await take_turns(lambda slot: in_thread(take_turn, slot, abandon=True), pipeline, holdings)

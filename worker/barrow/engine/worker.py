@@ -1,74 +1,73 @@
 """The top of the task tree."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import anyio
 
 from barrow.config import settings
-from barrow.engine import inbox, outbox
+from barrow.engine import hook, inbox, outbox
 from barrow.engine.consume import consume
 from barrow.engine.outcomes import unwrap
-from barrow.engine.pipeline import Pipeline, Servable
+from barrow.engine.pipeline import Pipeline, Servable, declared
 from barrow.engine.quarantine import Quarantine
 from barrow.engine.shutdown import Shutdown
+from barrow.engine.vitals import Vitals
 from barrow.errors import BarrowError, ConfigError
 
-
-async def serve(*items: Servable) -> None:
-    """Run pipelines and periodic jobs until cancelled. Cancelling drains them."""
-    await work(items, Shutdown())
+Chore = Callable[[], Coroutine[Any, Any, None]]
 
 
-async def relay_outbox(*pipelines: Pipeline[Any]) -> None:
-    """Send what transactions have enqueued, until cancelled. For a process that serves nothing."""
-    await outbox.relay_forever([pipeline.source for pipeline in pipelines])
-
-
-async def work(items: Iterable[Servable], shutdown: Shutdown) -> None:
-    pipelines = _distinct(items)
+async def work(
+    pipelines: Mapping[Pipeline[Any], Vitals], shutdown: Shutdown, chores: Iterable[Chore] = ()
+) -> None:
+    """Run the pipelines until they have drained, and the chores for just as long."""
+    quarantine = Quarantine()
+    chores = [*chores, *_own_chores(pipelines), partial(shutdown.count_down, settings().grace_seconds)]
+    shields = [anyio.CancelScope(shield=True) for _ in chores]
     try:
-        async with anyio.create_task_group() as chores:
-            if settings().database_url:
-                chores.start_soon(relay_outbox, *pipelines)
-            if any(inbox.table in pipeline.tables for pipeline in pipelines):
-                chores.start_soon(inbox.prune_forever)
-            await _consume_all(pipelines, shutdown)
-            chores.cancel_scope.cancel()
+        async with anyio.create_task_group() as background:
+            for chore, shield in zip(chores, shields, strict=True):
+                background.start_soon(_outlive_cancellation, chore, shield)
+            try:
+                async with anyio.create_task_group() as consumers:
+                    for pipeline, vitals in pipelines.items():
+                        consumers.start_soon(consume, pipeline, vitals, quarantine, shutdown)
+                    await shutdown.on_cancellation()  # a bug anywhere cancels this too
+            finally:
+                for shield in shields:
+                    shield.cancel()
     except* BarrowError as mistakes:
         raise unwrap(mistakes.exceptions[0]) from None
 
 
-async def _consume_all(pipelines: list[Pipeline[Any]], shutdown: Shutdown) -> None:
-    quarantine = Quarantine()
-    grace = anyio.CancelScope(shield=True)
-
-    async def count_down() -> None:
-        with grace:
-            await shutdown.count_down(settings().grace_seconds)
-
-    async with anyio.create_task_group() as timer:
-        timer.start_soon(count_down)
-        try:
-            async with anyio.create_task_group() as consumers:
-                for pipeline in pipelines:
-                    consumers.start_soon(consume, pipeline, quarantine, shutdown)
-                try:
-                    await shutdown.draining.wait()
-                finally:
-                    shutdown.draining.set()  # cancellation, or one pipeline's bug, drains the rest
-        finally:
-            grace.cancel()
+async def relay_outbox(*pipelines: Pipeline[Any]) -> None:
+    """Send what transactions have enqueued, for these pipelines and all others declared, until cancelled."""
+    await outbox.relay_forever(lambda: [each.source for each in (*declared, *pipelines)])
 
 
-def _distinct(items: Iterable[Servable]) -> list[Pipeline[Any]]:
-    pipelines = list(dict.fromkeys(pipeline for item in items for pipeline in item.pipelines()))
+def enlist(items: Iterable[Servable]) -> dict[Pipeline[Any], Vitals]:
+    """The pipelines to run, with those of their periodic jobs."""
+    hook.load()  # refuse a wrong one now
+    pipelines = {pipeline: Vitals() for item in items for pipeline in item.pipelines()}
     if not pipelines:
         raise ConfigError("there is no pipeline to run: name one, or set BARROW_PIPELINES")
-    served: dict[str, Pipeline[Any]] = {}
+    readers: dict[str, Pipeline[Any]] = {}
     for pipeline in pipelines:
-        if (other := served.setdefault(pipeline.source.address, pipeline)) is not pipeline:
-            raise ConfigError(
-                f"{other.name} and {pipeline.name} both read {pipeline.source.address}: only one may"
-            )
+        address = pipeline.source.address
+        if (other := readers.setdefault(address, pipeline)) is not pipeline:
+            raise ConfigError(f"{other.name} and {pipeline.name} both read {address}: only one may")
     return pipelines
+
+
+def _own_chores(pipelines: Iterable[Pipeline[Any]]) -> Iterable[Chore]:
+    if settings().database_url:
+        yield partial(relay_outbox, *pipelines)
+    if any(inbox.table in pipeline.tables for pipeline in pipelines):
+        yield inbox.prune_forever
+
+
+async def _outlive_cancellation(chore: Chore, shield: anyio.CancelScope) -> None:
+    with shield:
+        await chore()

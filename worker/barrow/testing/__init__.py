@@ -1,5 +1,6 @@
 """Testing pipelines with no Redis, on a virtual clock."""
 
 from barrow.testing.clock import run
+from barrow.testing.sandboxes import Sandbox, sandbox
 
-__all__ = ["run"]
+__all__ = ["Sandbox", "run", "sandbox"]

@@ -13,9 +13,10 @@ T = TypeVar("T")
 _THREAD_PATIENCE_SECONDS = 0.5  # of real time, before each jump while a thread is busy
 
 
-def run(test: Callable[[], Awaitable[T]]) -> T:
-    """Run on Trio, with a clock that starts at 0 and jumps ahead whenever every task is waiting."""
+def run(test: Callable[[], Awaitable[T]], *, start: float = 0) -> T:
+    """Run on Trio, with a clock that jumps ahead whenever every task is waiting."""
     clock = MockClock(autojump_threshold=0)
+    clock.jump(start)
     return trio.run(test, clock=clock, instruments=[_WaitForThreads(clock)])
 
 

@@ -13,7 +13,7 @@ import structlog
 from barrow.config import settings
 from barrow.engine.pipeline import Servable
 from barrow.engine.shutdown import Shutdown
-from barrow.engine.worker import work
+from barrow.serving import serve_until
 
 log = structlog.get_logger()
 
@@ -32,7 +32,7 @@ async def _work_until_signalled(items: Iterable[Servable]) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_follow, signals, shutdown)
-            await work(items, shutdown)
+            await serve_until(shutdown, items)
             tasks.cancel_scope.cancel()
 
 

@@ -1,0 +1,66 @@
+"""BARROW_JOB_HOOK: a context manager around each call of a handler, for tracing and error reporting."""
+
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from inspect import isgeneratorfunction
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from barrow.config import setting
+from barrow.engine.jobs import Job
+from barrow.errors import ConfigError
+
+Hook = Callable[[str, list[Job[Any]]], AbstractContextManager[object]]
+AsyncHandler = Callable[[Job[Any]], Coroutine[Any, Any, object]]
+
+
+def load() -> Hook | None:
+    if (name := setting("job_hook")) is None:
+        return None
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        hook: Any = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"BARROW_JOB_HOOK={name!r} has to be module:function: {error}") from None
+    if not callable(hook) or isgeneratorfunction(hook):
+        raise ConfigError(f"BARROW_JOB_HOOK={name!r} has to give a context manager: use @contextmanager")
+    return hook  # type: ignore[no-any-return]
+
+
+def around_coroutine(handler: AsyncHandler, pipeline: str) -> AsyncHandler:
+    if (hook := load()) is None:
+        return handler
+
+    async def hooked(job: Job[Any]) -> None:
+        with _observing(hook(pipeline, [job])):
+            await handler(job)
+
+    return hooked
+
+
+def around_function(handler: Callable[..., object], pipeline: str) -> Callable[..., object]:
+    if (hook := load()) is None:
+        return handler
+
+    def hooked(work: Any, *rest: object) -> object:
+        with _observing(hook(pipeline, list(work) if isinstance(work, list) else [work])):
+            return handler(work, *rest)
+
+    return hooked
+
+
+@contextmanager
+def _observing(context: AbstractContextManager[object]) -> Iterator[None]:
+    """The hook sees the handler's error but cannot swallow it, which would pass for success."""
+    failure = None
+    with context:
+        try:
+            yield
+        except BaseException as error:
+            failure = error
+            raise
+    if failure is not None:
+        raise failure

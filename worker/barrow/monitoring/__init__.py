@@ -1,0 +1,1 @@
+"""What a worker shows of itself: probes, metrics, and counts for each minute."""

@@ -1,0 +1,105 @@
+"""How many jobs ended in each minute, kept in Redis for a day.
+
+`barrow:history:<source>:<hour>` is a hash of `<minute>:<worker>` to "done retried dead". A worker
+writes its own totals, not increments, so writing again after a lost reply counts nothing twice.
+"""
+
+import secrets
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import anyio
+from msgspec import Struct
+
+from barrow.engine.pipeline import Pipeline
+from barrow.engine.threads import in_thread
+from barrow.engine.vitals import Vitals
+from barrow.errors import Unavailable
+from barrow.sources import redis
+
+_KEPT_MINUTES = 24 * 60
+_WRITE_SECONDS = 5
+_COUNTED = ("done", "retried", "dead")
+
+
+class Minute(Struct):
+    start: datetime
+    done: int = 0
+    retried: int = 0
+    dead: int = 0
+
+
+def read(pipeline: Pipeline[Any], minutes: int = 60) -> list[Minute]:
+    """The last so many minutes, oldest first, ending with the one in progress."""
+    now = _this_minute()
+    span = range(now - min(minutes, _KEPT_MINUTES) + 1, now + 1)
+    found = {minute: Minute(datetime.fromtimestamp(minute * 60, UTC)) for minute in span}
+    with redis.reaching() as server:
+        hours = server.pipeline(transaction=False)
+        for key in {_key(pipeline.source.address, minute) for minute in span}:
+            hours.hgetall(key)
+        for field, totals in (pair for hour in hours.execute() for pair in hour.items()):
+            if entry := found.get(int(field.partition(b":")[0])):
+                done, retried, dead = map(int, totals.split())
+                entry.done, entry.retried, entry.dead = (
+                    entry.done + done,
+                    entry.retried + retried,
+                    entry.dead + dead,
+                )
+    return list(found.values())
+
+
+async def keep(pipelines: Mapping[Pipeline[Any], Vitals]) -> None:
+    """Write every few seconds, and once more at the end. An outage only delays that."""
+    recorder = _Recorder({pipeline.source.address: vitals for pipeline, vitals in pipelines.items()})
+    try:
+        while True:
+            await anyio.sleep(_WRITE_SECONDS)
+            await in_thread(recorder.write)
+    finally:
+        with anyio.move_on_after(0.5, shield=True):
+            await in_thread(recorder.write, abandon=True)
+
+
+class _Recorder:
+    def __init__(self, vitals: Mapping[str, Vitals]) -> None:
+        self._vitals = vitals
+        self._worker = secrets.token_hex(4)
+        self._seen = {address: [0, 0, 0] for address in vitals}
+        self._totals: dict[tuple[str, int], list[int]] = {}
+        self._unwritten: set[tuple[str, int]] = set()
+
+    def write(self) -> None:
+        now = _this_minute()
+        for address, vitals in self._vitals.items():
+            before, self._seen[address] = self._seen[address], [vitals.outcomes[name] for name in _COUNTED]
+            if before != self._seen[address]:
+                so_far = zip(
+                    self._totals.get((address, now), [0, 0, 0]), self._seen[address], before, strict=True
+                )
+                self._totals[address, now] = [total + new - old for total, new, old in so_far]
+                self._unwritten.add((address, now))
+        if self._unwritten:
+            with suppress(Unavailable), redis.reaching() as server:
+                writes = server.pipeline(transaction=False)
+                for address, minute in self._unwritten:
+                    totals = " ".join(map(str, self._totals[address, minute]))
+                    writes.hset(_key(address, minute), f"{minute}:{self._worker}", totals)
+                    writes.expire(_key(address, minute), (_KEPT_MINUTES + 60) * 60)
+                writes.execute()
+                self._unwritten.clear()
+        self._unwritten = {entry for entry in self._unwritten if entry[1] > now - _KEPT_MINUTES}
+        self._totals = {
+            at: totals for at, totals in self._totals.items() if at[1] == now or at in self._unwritten
+        }
+
+
+def _this_minute() -> int:
+    return int(time.time() // 60)
+
+
+def _key(address: str, minute: int) -> str:
+    return f"barrow:history:{address}:{minute // 60}"

@@ -1,0 +1,99 @@
+"""`/livez`, `/readyz` and `/metrics` on BARROW_WORKER_BIND.
+
+They answer from threads, so that a job which blocks the event loop for a while fails no probe.
+"""
+
+import socket
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+from typing import Any
+
+import anyio
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from barrow.engine.pipeline import Pipeline
+from barrow.engine.shutdown import Shutdown
+from barrow.engine.vitals import Vitals
+from barrow.listening import listen
+from barrow.monitoring.metrics import WorkerMetrics
+
+WEDGED_SECONDS = 60
+
+
+class Health:
+    def __init__(self, pipelines: Mapping[Pipeline[Any], Vitals], shutdown: Shutdown) -> None:
+        self._pipelines, self._shutdown = pipelines, shutdown
+        self.pulse = time.monotonic()
+
+    def why_not_alive(self) -> Iterator[str]:
+        long_ago = time.monotonic() - WEDGED_SECONDS
+        if self.pulse < long_ago:
+            yield "the event loop is wedged"
+        for pipeline, vitals in self._pipelines.items():
+            for role, since in vitals.calling_since.copy().items():
+                if since < long_ago:
+                    yield f"the {role} of {pipeline.name} is wedged"
+            if vitals.holdings and len(vitals.holdings.stuck) >= pipeline.concurrency:
+                yield f"every slot of {pipeline.name} is stuck"
+
+    def why_not_ready(self) -> Iterator[str]:
+        if self._shutdown.draining.is_set():
+            yield "draining"
+        elif not all(vitals.checked for vitals in self._pipelines.values()):
+            yield "starting"
+
+
+async def answer(bind: str, pipelines: Mapping[Pipeline[Any], Vitals], shutdown: Shutdown) -> None:
+    """Answer until cancelled."""
+    health = Health(pipelines, shutdown)
+    with _serving(listen(bind, "BARROW_WORKER_BIND"), partial(_Request, health, WorkerMetrics(pipelines))):
+        while True:
+            health.pulse = time.monotonic()
+            await anyio.sleep(min(1, WEDGED_SECONDS / 10))
+
+
+@contextmanager
+def _serving(listener: socket.socket, handler: Callable[..., BaseHTTPRequestHandler]) -> Iterator[None]:
+    with ThreadingHTTPServer(("", 0), handler, bind_and_activate=False) as server:
+        server.socket.close()
+        server.socket = listener
+        thread = Thread(target=server.serve_forever, args=[0.2], name="probes", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+            thread.join()
+
+
+class _Request(BaseHTTPRequestHandler):
+    timeout = 5
+
+    def __init__(self, health: Health, metrics: WorkerMetrics, *connection: Any) -> None:
+        self._probes = {"/livez": health.why_not_alive, "/readyz": health.why_not_ready}
+        self._metrics = metrics
+        super().__init__(*connection)
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0]
+        if path == "/metrics":
+            self._reply(200, self._metrics.text())
+        elif path in self._probes:
+            problems = list(self._probes[path]())
+            self._reply(503 if problems else 200, "\n".join([*(problems or ["ok"]), ""]).encode())
+        else:
+            self._reply(404, b"there is only /livez, /readyz and /metrics\n")
+
+    def log_message(self, *_: Any) -> None:
+        """A line for every probe would drown the rest."""
+
+    def _reply(self, status: int, body: bytes) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
