@@ -6,7 +6,6 @@ import pytest
 import barrow
 from barrow.codec import MAX_MESSAGE_BYTES
 from barrow.engine.outcomes import DONE, Dead, Retry
-from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
 from tests.support.serving import Order, orders, run_until_idle
 
@@ -19,13 +18,6 @@ def collector(seen):
         seen.append(job.message.order_id)
 
     return collect
-
-
-@pytest.fixture
-def network(redis, redis_server, monkeypatch):
-    with Proxy(redis_server.port) as proxy:
-        monkeypatch.setenv("BARROW_REDIS_URL", f"redis://127.0.0.1:{proxy.port}/0")
-        yield proxy
 
 
 async def test_producers_see_an_ordinary_list_and_a_finished_queue_leaves_no_key(redis):

@@ -19,8 +19,8 @@ class Archive:
     def __init__(self, key: str, kind: str) -> None:
         self._key, self._kind = key, kind
 
-    def page(self, offset: int, limit: int) -> list[DeadLetter]:
-        while (rows := script.ask(self._key, "dead_letters", self._kind, offset, limit)) is None:
+    def page(self, offset: int, limit: int, first: str = "newest") -> list[DeadLetter]:
+        while (rows := script.ask(self._key, "dead_letters", self._kind, offset, limit, first)) is None:
             pass
         return [_letter(*row) for row in rows]
 

@@ -80,7 +80,11 @@ for _, id in ipairs(call('ZRANGE', lane, 0, math.min(limit, steps_left) - 1)) do
   local key = tasks .. id
   local found = read(key)
   -- Asynq's own tools may have moved or deleted it since.
-  if found[4] and call('ZREM', scheduled, id) == 1 then take(id, key, found) else call('ZREM', lane, id) end
+  if found[4] == kind and call('ZREM', scheduled, id) == 1 then
+    take(id, key, found)
+  else
+    call('ZREM', lane, id)
+  end
 end
 
 local own_start = #kind < 128 and string.char(10, #kind) .. kind

@@ -34,8 +34,6 @@ from barrow.sources.leases.consumer import LeasedConsumer, Membership, Outcomes
 
 log = structlog.get_logger()
 
-_UNREAD = TaskMessage()  # stands for a msg that could not be read, and so is left as it is
-
 
 class AsynqConsumer(LeasedConsumer):
     def __init__(self, queue: str, kind: str, retry_delays: Sequence[float]) -> None:
@@ -86,7 +84,8 @@ class AsynqConsumer(LeasedConsumer):
                 crashes.get(number, 0),
                 timeout,
                 policy,
-                task=task,
+                msg=msg,
+                leaves_nothing=not (task.retention or task.unique_key),
                 claimed_at=now,
             )
             if timeout > 0:
@@ -101,7 +100,7 @@ class AsynqConsumer(LeasedConsumer):
         return list(claims)
 
     def _set_aside(self, job_id: str, msg: bytes | int, name: str, number: int) -> tuple[Claim, Outcome]:
-        task = _UNREAD
+        stand_in = b""
         if isinstance(msg, int):
             error = f"the message is larger than the limit of {MAX_MESSAGE_BYTES // 2**20} MiB"
         elif msg:
@@ -109,9 +108,11 @@ class AsynqConsumer(LeasedConsumer):
         else:
             error = "its id was queued, but its hash has no msg"
             # Asynq's inspector fails on an id without a msg.
-            task = TaskMessage(type=self._kind, id=task_id_in(job_id), queue=self._queue)
+            stand_in = TaskMessage(
+                type=self._kind, id=task_id_in(job_id), queue=self._queue
+            ).SerializeToString()
         log.error("job is dead", id=job_id, error=error)
-        return TaskClaim(job_id, b"", name, number, task=task, claimed_at=0), Dead(error)
+        return TaskClaim(job_id, b"", name, number, msg=stand_in), Dead(error)
 
     def _settle(self, outcomes: Outcomes) -> None:
         super()._settle(outcomes)
@@ -122,7 +123,7 @@ class AsynqConsumer(LeasedConsumer):
         for claim, outcome in cast("Sequence[tuple[TaskClaim, Outcome]]", outcomes):
             if claim.worker != name:
                 continue
-            if outcome is DONE and not (claim.task.retention or claim.task.unique_key):
+            if outcome is DONE and claim.leaves_nothing:
                 deleted.append(str(claim.receipt))  # Lua is slow to turn a number into text
             else:
                 rest.append((claim.receipt, *_move(claim, outcome)))
@@ -136,6 +137,6 @@ class AsynqConsumer(LeasedConsumer):
 
 
 def _move(claim: TaskClaim, outcome: Outcome) -> Move:
-    if claim.task is _UNREAD and isinstance(outcome, Dead):
+    if not claim.msg and isinstance(outcome, Dead):  # what could not be read is left as it is
         return "archived", b"", msgspec.json.encode(Cause(outcome.error))
     return move_for(claim.task, outcome, claim.attempt, claim.crashes)

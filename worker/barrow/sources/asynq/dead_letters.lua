@@ -1,10 +1,10 @@
--- ARGV: type, offset, limit
--- Returns {task id, job id, msg, cause, time} newest first, up to a few megabytes of them,
+-- ARGV: type, offset, limit, which come first: 'newest' or 'oldest'
+-- Returns {task id, job id, msg, cause, time}, up to a few megabytes of them,
 -- or nil if it has to be asked again, because other programs have changed the archive.
 local kind, letters, bytes_left = ARGV[1], {}, 16 * 1024 * 1024
 if not file_archive(kind) then return nil end
-local page = redis.call('ZREVRANGEBYSCORE', dead_key(kind), '+inf', '-inf', 'LIMIT', ARGV[2], ARGV[3])
-for _, id in ipairs(page) do
+if ARGV[3] == '0' then return letters end
+for _, id in ipairs(redis.call('ZREVRANGE', dead_key(kind), ARGV[2], ARGV[2] + ARGV[3] - 1)) do
   local letter = describe(id)
   letter[5] = redis.call('ZSCORE', archived, id)
   if not letter[5] then

@@ -216,9 +216,10 @@ local function dismiss(name, crashed)
   return #ids
 end
 
--- What an admin sees of a task: {task id, job id, msg, cause}. A huge msg is cut short.
+-- What an admin sees of a task: {task id, job id, msg, cause}. A huge msg is left out.
 local function describe(id)
   local found = fields_of(id, 'barrow_id', 'msg', 'barrow_cause')
-  return {id, found[1] or id, string.sub(found[2] or '', 1, 5 * 1024 * 1024), found[3] or ''}
+  local msg = found[2] or ''
+  return {id, found[1] or id, #msg <= 5 * 1024 * 1024 and msg or '', found[3] or ''}
 end
 

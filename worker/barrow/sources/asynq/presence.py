@@ -57,7 +57,7 @@ class Presence:
     def withdraw(self) -> None:
         with self._writing, redis.reaching() as server:
             self._withdrawn = True
-            writes = server.pipeline()
+            writes = server.pipeline(transaction=False)  # a Redis that is full refuses transactions
             for index, key in self._keys.items():
                 writes.delete(key).zrem(index, key)
             writes.execute()
@@ -93,16 +93,16 @@ class Presence:
     def _describe_tasks(self, claims: list[TaskClaim]) -> dict[str, bytes]:
         share = _MOST_PAYLOAD_BYTES // len(claims)
         return {
-            claim.task.id: WorkerMessage(
+            task.id: WorkerMessage(
                 **self._who,
-                task_id=claim.task.id,
-                task_type=claim.task.type,
+                task_id=task.id,
+                task_type=task.type,
                 task_payload=claim.body[:share],
                 queue=self._queue,
                 start_time=_timestamp(claim.claimed_at),
                 deadline=_timestamp(claim.claimed_at + min(claim.timeout or 0, LONGEST_SECONDS)),
             ).SerializeToString()
-            for claim in claims
+            for claim, task in [(claim, claim.task) for claim in claims]
         }
 
     def _listen(self, server: Any, channel: Any) -> None:
@@ -134,7 +134,11 @@ class Presence:
         self._heard_at = time.monotonic()
         if message["type"] == "message":
             task_id, held = message["data"].decode(errors="replace"), self.held.copy()
-            named = {handle for handle, claim in held.items() if claim.task.id == task_id}
+            named = {
+                handle
+                for handle, claim in held.items()
+                if claim.id.endswith(task_id) and claim.task.id == task_id
+            }
             self.interrupted = (self.interrupted & held.keys()) | named
 
 

@@ -16,7 +16,7 @@ end
 local keys = release(done)
 count('processed', day, #keys)
 for at = 1, #keys do keys[at] = tasks .. keys[at] end
-call_with('DEL', own .. 'nothing', keys)
+call_with('DEL', own .. 'nothing', keys) -- DEL has no key before its values, so it gets one that never exists
 
 local ids = {}
 for at = 7, #ARGV, 4 do

@@ -87,6 +87,9 @@ class Asynq:
     def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
         return self._archive.page(offset, limit)
 
+    def oldest_dead(self, limit: int) -> list[DeadLetter]:
+        return self._archive.page(0, limit, "oldest")
+
     def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
         return self._archive.find(ids)
 
@@ -122,7 +125,7 @@ class Asynq:
             lock = f"{self._key}unique:{self.type}:{md5(body, usedforsecurity=False).hexdigest()}"
         task = TaskMessage(
             type=self.type,
-            payload=body,
+            payload=bytes(body),
             id=task_id,
             queue=self.queue,
             retry=self.max_retry,

@@ -3,14 +3,13 @@
 import random
 import time
 from collections.abc import Sequence
-from copy import deepcopy
 from datetime import UTC, datetime
 
 import msgspec
 
 from barrow.engine.jobs import Claim
 from barrow.engine.outcomes import Dead, Done, Outcome, Retry
-from barrow.sources.asynq.wire import Task
+from barrow.sources.asynq.wire import Task, TaskMessage
 from barrow.sources.leases.scripts import Scripts
 
 script = Scripts(__package__)
@@ -24,8 +23,14 @@ HAND_BACK: Move = ("release", b"", b"")
 
 
 class TaskClaim(Claim, kw_only=True):
-    task: Task
-    claimed_at: float
+    msg: bytes  # far smaller than when parsed. Empty if it could not be read
+    leaves_nothing: bool = False  # once done: it has no retention and no lock
+    claimed_at: float = 0
+
+    @property
+    def task(self) -> Task:
+        task: Task = TaskMessage.FromString(self.msg)
+        return task
 
 
 class Cause(msgspec.Struct):
@@ -73,22 +78,20 @@ def seconds_allowed(task: Task, now: float) -> float:
 
 
 def move_for(task: Task, outcome: Outcome, attempt: int, crashes: int = 0) -> Move:
+    """Notes the outcome in `task`."""
     now = int(time.time())
     match outcome:
         case Done() if task.retention > 0:
-            task = deepcopy(task)
             task.completed_at = now
             return "completed", task.SerializeToString(), min(task.retention, LONGEST_SECONDS)
         case Done():
             return "done", b"", b""
         case Retry(after, error, spent, body):
-            task = deepcopy(task)
             task.error_msg, task.last_failed_at = error, now
             task.retried = min(attempt - 1 + spent, MOST_RETRIES)
             task.payload = task.payload if body is None else body
             return "retry" if spent else "postpone", task.SerializeToString(), after
         case Dead(error, traceback):
-            task = deepcopy(task)
             task.error_msg, task.last_failed_at = error, now
             return "archived", task.SerializeToString(), msgspec.json.encode(Cause("", traceback, crashes))
         case _:

@@ -1,6 +1,6 @@
 """Asynq's protobuf messages, declared here so that installing needs no protoc. Other fields pass through."""
 
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
@@ -63,8 +63,6 @@ class Task(Protocol):
     completed_at: int
 
     def SerializeToString(self) -> bytes: ...
-
-    def __deepcopy__(self, memo: Any) -> Self: ...
 
 
 def _declare() -> dict[str, Any]:
