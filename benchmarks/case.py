@@ -4,10 +4,11 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-Work = Literal["await", "return", "plain", "insert", "update", "pickup", "report"]
+Work = Literal["await", "return", "plain", "insert", "update", "pickup", "report", "commission"]
 Access = Literal["shared", "unshared", "batched", "sqlalchemy", "sqlalchemy-async", "driver"]
 
 HOT_ROWS = 100
+ALLOCATIONS = 1000
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,13 @@ class Case:
 
     @property
     def queue_names(self) -> list[str]:
+        if self.work == "commission":
+            return ["commission"]
         return ["report:queue"] if self.work == "report" else [f"jobs{index}" for index in range(self.queues)]
 
     @property
     def needs_database(self) -> bool:
-        return self.work in ("insert", "update", "report")
+        return self.work in ("insert", "update", "report", "commission")
 
     def fails_once(self, number: int) -> bool:
         return number % 100 < self.failure_percent

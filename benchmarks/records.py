@@ -15,7 +15,7 @@ def prepare(db: Connection[Any], case: Case) -> None:
     elif case.work == "update":
         db.execute("create table hot (id bigint primary key, hits bigint not null default 0)")
         db.execute("insert into hot select generate_series(0, %s - 1)", [HOT_ROWS])
-    else:
+    elif case.work == "report":
         add_assessments(db, case.jobs, status=3)
         db.execute(
             """insert into assessment_answers select "Id", question, 1 + ("Id" + question) %% 5
@@ -40,6 +40,9 @@ def fault(db: Connection[Any], case: Case) -> str | None:
     elif case.work == "update":
         query = f"select sum(hits), sum(hits) filter (where hits <= {-(-case.jobs // HOT_ROWS)}) from hot"
         expected = (case.jobs, case.jobs)
+    elif case.work == "commission":
+        query = "select sum(counted_count), sum(counted_amount) from barrow_commission_ledger"
+        expected = (case.jobs, sum(range(case.jobs)))
     else:
         query = """select count(*), (select count(*) from assessment_results)
                    from assessment_records where "Status" = 4"""

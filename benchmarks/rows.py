@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from benchmarks import measures, sidecar
+from benchmarks import commission, measures, sidecar
 from benchmarks.case import Case
 from benchmarks.measures import RATE, Figure, Measure
 from benchmarks.sides import (
     ARQ,
     BARROW,
     BARROW_ASYNQ,
+    BARROW_COMMISSION,
     BARROW_REPORTS,
     BRPOP,
     BULLMQ,
@@ -90,6 +91,25 @@ def reports() -> Row:
     return Row("reports", "Reports with the default generator", [serial, concurrent, loop], targets)
 
 
+def commission_tasks() -> Row:
+    ours = Entry(BARROW_COMMISSION, Case("commission", concurrency=2000))
+    same = Entry(TASKIQ, Case("commission"), "the same handler", concurrencies=(2, 4, 16))
+    bare = Entry(TASKIQ, Case("commission", "driver"), "raw driver, not crash-safe")
+    targets = [Target(ours, RATE, 3, [rival]) for rival in (same, bare)]
+    title = "Commission tasks over 1,000 allocations"
+    return Row("commission", title, [ours, same, bare], targets, commission.drain)
+
+
+def commission_sync() -> Row:
+    small, large = (
+        Entry(BARROW_COMMISSION, Case("commission", jobs=keys, concurrency=1), f"{keys:,} keys")
+        for keys in (25_000, 100_000)
+    )
+    figures = (commission.INSERTING, commission.UPDATING, measures.PEAK_RSS)
+    targets = [Target(large, figure, WITHIN_NOISE, [small]) for figure in figures]
+    return Row("commission-sync", "The sync and the number of keys", [small, large], targets, commission.sync)
+
+
 def memory() -> Row:
     small = Entry(BARROW, Case("await", jobs=50_000, concurrency=128), "50,000 jobs")
     large = Entry(BARROW, Case("await", jobs=1_000_000, concurrency=128), "a million jobs")
@@ -123,6 +143,8 @@ MAIN = [
     inserts(),
     hot_rows(),
     reports(),
+    commission_tasks(),
+    commission_sync(),
     against_the_best(
         "enqueue-one", "Enqueue one at a time", _SENDING, measures.enqueue("one"), PYTHON_PEERS, {RATE: 1}
     ),

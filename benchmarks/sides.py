@@ -152,5 +152,10 @@ STREAQ = _python_peer(
 _BRPOP_LOOP = (sys.executable, "-m", "benchmarks.programs.brpop_loop")
 BRPOP = Side("brpop", "BRPOP loop", lambda _: [*_BRPOP_LOOP, "work"], _BRPOP_LOOP, lambda r, q: r.llen(q))
 BARROW_REPORTS = replace(BARROW, worker=lambda _: [BARROW_COMMAND, "run", "reports"], producer=_BRPOP_LOOP)
+BARROW_COMMISSION = replace(
+    BARROW_ASYNQ,
+    worker=lambda _: [BARROW_COMMAND, "run", "commission"],
+    producer=(sys.executable, "-m", "benchmarks.programs.recharges"),
+)
 
 PEERS = (BULLMQ, TASKIQ, DRAMATIQ, CELERY, ARQ, STREAQ, BRPOP)

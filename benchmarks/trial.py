@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sysconfig
 import tempfile
 import time
 from collections import Counter
@@ -51,7 +52,7 @@ class Stores:
         server = self._cleanup.enter_context(PostgresServer("--fsync=on", "--max_connections=400"))
         server.execute("create database migrated")
         env = {**os.environ, "BARROW_DATABASE_URL": server.url("migrated")}
-        _run([BARROW_COMMAND, "migrate", "--app-tables"], env)
+        _run([BARROW_COMMAND, "migrate", "--app-tables"], env | {"BARROW_PIPELINES": "reports,commission"})
         _run([BARROW_COMMAND, "reports", "load", str(DEMO_FILE)], env)
         return server
 
@@ -69,6 +70,7 @@ class Trial:
         self._env = {
             "BENCH_CASE": case.to_json(),
             "BENCH_FOLDER": str(self.folder),
+            "BENCH_BARROW_PACKAGES": sysconfig.get_path("purelib"),
             "NODE_PATH": str(NODE_PATH),
             "BARROW_REDIS_URL": stores.redis.url,
         }

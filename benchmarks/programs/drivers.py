@@ -30,6 +30,10 @@ async def write_with_asyncpg(number: int, sent: float, payload: str) -> None:
     await _pool.execute(_FOR_ASYNCPG, number)
 
 
+async def ask_with_asyncpg(statement: str, *arguments: object) -> object:
+    return await _pool.fetchval(statement, *arguments)
+
+
 def write_with_psycopg(number: int, sent: float, payload: str) -> None:
     ran(number)
     if not hasattr(_thread, "connection"):

@@ -9,7 +9,7 @@ from taskiq import SimpleRetryMiddleware, TaskiqEvents
 from taskiq.serializers import ORJSONSerializer
 from taskiq_redis import RedisStreamBroker
 
-from benchmarks.programs import drivers, workload
+from benchmarks.programs import drivers, recharges, workload
 from benchmarks.programs.workload import CASE, DATABASE_URL, QUEUES, STATEMENT, Message, ran
 
 broker = RedisStreamBroker(
@@ -48,6 +48,8 @@ def _with_sqlalchemy() -> Callable[..., Any]:
 
 
 def _handler() -> Callable[..., Any]:
+    if CASE.work == "commission":
+        return recharges.bare_handler() if CASE.access == "driver" else recharges.same_handler()
     if CASE.access == "driver":
         return drivers.write_with_asyncpg
     if CASE.access:

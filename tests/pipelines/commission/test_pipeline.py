@@ -8,6 +8,7 @@ import barrow
 from barrow.pipelines import commission
 from barrow.pipelines.commission import pipeline
 from barrow_domain.commission.values import LARGEST
+from tests.support.commission import GoService
 from tests.support.serving import is_idle, run_until_idle
 from tests.support.waiting import eventually
 
@@ -140,7 +141,8 @@ def test_it_refuses_a_database_whose_snapshots_would_hide_a_closed_period(go_on_
         commission.build().check()
 
 
-def test_the_commands_sync_and_archive(go, spawn):
+def test_the_commands_sync_and_archive(redis, sqlite, spawn):
+    go = GoService(redis, sqlite)
     go.add(1, 1, 100, "2020-01")
     for job, status in (("commission-sync", "active"), ("commission-archive", "completed")):
         assert spawn("barrow", "trigger", job).wait() == 0
