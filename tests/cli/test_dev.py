@@ -94,13 +94,27 @@ def test_the_demo_makes_reports_and_can_be_run_again(start):
         f"{address}/api/admin/assessmentRecord/getList", headers={"Authorization": f"Bearer {token}"}
     )
     assert [record["status"] for record in records.json()["data"]["items"]] == [4, 4, 4]
+    assert re.findall(r"(\w+), row 1: Requested", first.output) == ["store_a", "store_b", "new_store_1"]
+    assert "there is no tenant 'new_store_1'" in first.output
+    children = descendants(first)
     assert first.stop() == 0
+    assert all_end(children)
 
     second = running(start("--demo"))
 
     assert re.findall(r"Record (\d+), of user", second.output) == ["4", "5", "6"]
     assert token in second.output
     assert second.stop() == 0
+
+
+def test_without_moto_the_demo_says_how_to_get_it_and_runs_the_rest(start, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules.update(boto3=None, moto=None)")
+
+    dev = running(start("--demo", PYTHONPATH=tmp_path))
+
+    [line] = [line for line in dev.output.splitlines() if "cart-history" in line]
+    assert "pip install '.[demo]'" in line
+    assert "Record 1, of user" in dev.output
 
 
 def test_it_works_with_no_arguments_and_keeps_to_its_own_stores(start, tmp_path, shell, redis):

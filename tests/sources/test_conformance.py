@@ -13,18 +13,39 @@ from barrow.sources.memory import Memory
 from tests.support.waiting import eventually_async
 
 
-@pytest.fixture(params=["memory", "redis_list", "asynq"])
+@pytest.fixture(params=["memory", "redis_list", "asynq", "sqs", "sqs.fifo"])
 def source(request, monkeypatch):
     monkeypatch.setenv("BARROW_LEASE_SECONDS", "1")
+    if request.param.startswith("sqs"):
+        request.getfixturevalue("sqlite" if request.param == "sqs" else "postgres")
+        queue = request.getfixturevalue("sqs")(request.param)
+        return barrow.Sqs(queue.name, visibility=4, ordered=False)
     if request.param == "memory":
         return Memory()
     request.getfixturevalue("redis")
     return barrow.Asynq("shop", "order") if request.param == "asynq" else barrow.RedisList("orders")
 
 
+def can(source, capability):
+    """What SQS forces barrow to do without. docs/sqs.md has the same list."""
+    assert capability in {"carry any bytes", "keep one order for all", "show at once"}
+    return not isinstance(source, barrow.Sqs)
+
+
+def in_order(source, items):
+    return list(items) if can(source, "keep one order for all") else sorted(items)
+
+
+async def shows(source, view, expected):
+    """On SQS, what a worker runs is known from its heartbeat, and a long delay from its first delivery."""
+    if not can(source, "show at once"):
+        await eventually_async(lambda: view() == expected)
+    assert view() == expected
+
+
 @asynccontextmanager
-async def alive(source):
-    consumer = source.consumer()
+async def alive(source, consumer=None):
+    consumer = consumer or source.consumer()
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(consumer.keep_alive)
         yield consumer
@@ -46,13 +67,15 @@ def bodies(claims):
 
 async def test_messages_come_oldest_first_untouched_and_no_more_than_asked_for(source):
     sent = [b"\xff\x00\n", b"", b"x 1 0\ny", b"same", b"same"]
+    if not can(source, "carry any bytes"):
+        sent[:2] = ["\t\u00e9\r\n".encode(), b" "]
     source.send(sent)
     async with alive(source) as worker:
         first = await take(worker, 2)
         assert source.counts() == Counts(3, 2, 0, 0, False)
-        assert [info.running for info in source.workers()] == [2]
+        await shows(source, lambda: [info.running for info in source.workers()], [2])
         claims = first + await take(worker, 3)
-    assert bodies(claims) == sent
+    assert in_order(source, bodies(claims)) == in_order(source, sent)
     assert len({claim.id for claim in claims}) == 5
     assert {(claim.attempt, claim.crashes) for claim in claims} == {(1, 0)}
 
@@ -94,6 +117,8 @@ async def test_what_is_handed_back_comes_next_in_its_order_with_nothing_spent(so
         await worker.leave()
     async with alive(source) as worker:
         again = await take(worker, 4)
+    if not can(source, "keep one order for all"):
+        again.sort(key=lambda claim: claim.body)
     assert bodies(again) == [b"a", b"b", b"c", b"d"]
     assert [(c.id, c.attempt, c.crashes) for c in again[:3]] == [(c.id, 1, 0) for c in claims]
 
@@ -122,8 +147,8 @@ async def test_settling_twice_changes_nothing(source):
 
 async def test_a_silent_workers_job_is_recovered_and_that_worker_can_no_longer_settle_it(source):
     source.send([b"a"])
-    frozen = source.consumer()
-    (lost,) = await take(frozen, 1)
+    async with alive(source) as frozen:
+        (lost,) = await take(frozen, 1)
     async with alive(source) as worker:
         (recovered,) = await take(worker, 1)
         assert (recovered.id, recovered.attempt, recovered.crashes) == (lost.id, 1, 1)
@@ -133,7 +158,8 @@ async def test_a_silent_workers_job_is_recovered_and_that_worker_can_no_longer_s
         assert not worker.revoked(recovered)
 
         source.send([b"b"])
-        assert bodies(await take(frozen, 1)) == [b"b"]
+        async with alive(source, frozen):
+            assert bodies(await take(frozen, 1)) == [b"b"]
 
 
 async def test_a_live_workers_job_is_not_taken(source, monkeypatch):
@@ -141,7 +167,7 @@ async def test_a_live_workers_job_is_not_taken(source, monkeypatch):
     source.send([b"a"])
     async with alive(source) as worker, alive(source) as rival:
         (claim,) = await take(worker, 1)
-        with anyio.move_on_after(3.5):
+        with anyio.move_on_after(4.5):
             await take(rival, 1)
         assert not worker.revoked(claim)
         assert sorted(info.running for info in source.workers()) == [0, 1]
@@ -163,7 +189,7 @@ async def test_a_message_can_be_sent_for_later_and_under_an_id(source):
     source.send([b"now"], ids=["two"])
     async with alive(source) as worker:
         assert {(c.id, c.body) for c in await take(worker, 2)} == {("one", b"soon"), ("two", b"now")}
-    assert source.counts().delayed == 1
+        await shows(source, lambda: source.counts().delayed, 1)
 
 
 async def test_a_dead_letter_is_replayed_under_its_id_or_discarded_and_only_once(source):
@@ -186,9 +212,8 @@ async def test_running_and_delayed_jobs_are_listed(source):
     async with alive(source) as worker:
         running, late, soon = await take(worker, 3)
         await worker.settle([(late, Retry(900, "x")), (soon, Retry(600, "x"))])
-        assert [(j.id, j.body, j.worker) for j in source.running_jobs()] == [
-            (running.id, b"a", running.worker)
-        ]
+        listed = [(running.id, b"a", running.worker)]
+        await shows(source, lambda: [(j.id, j.body, j.worker) for j in source.running_jobs()], listed)
     assert [(j.id, j.body, j.attempt) for j in source.delayed_jobs()] == [
         (soon.id, b"c", 2),
         (late.id, b"b", 2),
@@ -200,6 +225,7 @@ async def test_cancelling_a_running_job_revokes_its_claim_alone(source):
     source.send([b"a", b"b"])
     async with alive(source) as worker:
         cancelled, other = await take(worker, 2)
+        await shows(source, lambda: len(source.running_jobs()), 2)
         assert (source.cancel(cancelled.id), source.cancel("unknown")) == (True, False)
         assert isinstance(await eventually_async(lambda: worker.revoked(cancelled)), Cancelled)
         assert not worker.revoked(other)

@@ -1,25 +1,25 @@
 """A tenant is a schema with the history table in it, or on SQLite a table named after it."""
 
+from functools import cache
+from typing import Any
+
 import sqlalchemy as sa
 from sqlalchemy.schema import CreateSchema
 
 from barrow_domain import migrations
-from barrow_domain.dialects import Timestamp
-
-TABLE = "CartRecommendationsHistory"
-
-_LONGEST_NAME = 63  # PostgreSQL cuts a longer one short, and so might reach another tenant
-_SQLITE_SUFFIX = f".{TABLE}"
+from barrow_domain.dialects import AnyText, Timestamp
+from barrow_domain.names import LONGEST_NAME, naming
 
 # The catalog, unlike information_schema, also shows a table that the user has no right to yet.
 _NAMES = {
     "postgresql": sa.text(
         "select nspname::text as name from pg_class join pg_namespace on pg_namespace.oid = relnamespace"
-        f" where relname = '{TABLE}' and relkind in ('r', 'p', 'v', 'f') and relpersistence <> 't'"
+        " where relname = :table and relkind in ('r', 'p', 'v', 'f') and relpersistence <> 't'"
     ),
     "sqlite": sa.text(
-        f"select substr(name, 1, length(name) - {len(_SQLITE_SUFFIX)}) as name from sqlite_master"
-        f" where type = 'table' and name glob '?*{_SQLITE_SUFFIX}'"
+        "select substr(name, 1, length(name) - length(:table) - 1) as name from sqlite_master"
+        " where type = 'table' and length(name) > length(:table) + 1"
+        " and substr(name, -length(:table) - 1) = '.' || :table"
     ),
 }
 
@@ -36,7 +36,7 @@ class _ZonedTimestamp(Timestamp):
 
 
 def names(db: sa.Connection) -> list[str]:
-    return sorted(db.scalars(_NAMES[db.dialect.name]))
+    return sorted(db.scalars(_NAMES[db.dialect.name], {"table": str(history().name)}))
 
 
 def add(db: sa.Connection, name: str) -> bool:
@@ -46,8 +46,10 @@ def add(db: sa.Connection, name: str) -> bool:
         return False
     if not name.isprintable() or not name or name != name.strip():
         raise BadTenant(f"a tenant's name is printable text with no space at either end, not {name!r}")
-    if len(name.encode()) > _LONGEST_NAME:
-        raise BadTenant(f"a tenant's name has at most {_LONGEST_NAME} bytes, not {len(name.encode())}")
+    if "%(" in name:  # SQLAlchemy would take it for a parameter, even between quotes
+        raise BadTenant(f"a tenant's name cannot have %( in it, as {name!r} does")
+    if len(name.encode()) > LONGEST_NAME:
+        raise BadTenant(f"a tenant's name has at most {LONGEST_NAME} bytes, not {len(name.encode())}")
     if db.dialect.name == "sqlite":
         for twin in [other for other in existing if other.lower() == name.lower()]:
             raise BadTenant(f"SQLite cannot tell {name!r} from the tenant {twin!r}: choose another name")
@@ -61,34 +63,32 @@ def add(db: sa.Connection, name: str) -> bool:
 def locate(db: sa.Connection, name: str) -> tuple[sa.Table, dict[str, object]]:
     """The tenant's table, and the options for a statement on it. They last for that statement only."""
     if db.dialect.name == "sqlite":
-        return _table(f"{name}{_SQLITE_SUFFIX}"), {}
-    return _IN_ANY_SCHEMA, {"schema_translate_map": {None: _quoted(name)}}
+        return history().to_metadata(sa.MetaData(), name=_quoted(f"{name}.{history().name}")), {}
+    return history(), {"schema_translate_map": {None: _quoted(name)}}
 
 
-def _quoted(name: str) -> sa.quoted_name:
-    return sa.quoted_name(name, quote=True)
-
-
-def _table(name: str) -> sa.Table:
-    return sa.Table(
-        _quoted(name),
-        sa.MetaData(),
+@cache
+def history() -> sa.Table:
+    """The table as it is in every tenant's schema."""
+    columns: list[sa.Column[Any]] = [
         sa.Column("Id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), sa.Identity(), primary_key=True),
         sa.Column(
             "RecommendationsId", sa.Uuid(as_uuid=False).with_variant(sa.Text, "sqlite"), nullable=False
         ),
-        sa.Column("EventType", sa.Text, nullable=False),
+        sa.Column("EventType", AnyText, nullable=False),
         sa.Column("CartId", sa.Integer),
         sa.Column("CustomerId", sa.Integer, nullable=False),
-        sa.Column("CodeStore", sa.Text, nullable=False),
-        sa.Column("Url", sa.Text),
-        sa.Column("Request", sa.Text),
-        sa.Column("Response", sa.Text),
+        sa.Column("CodeStore", AnyText, nullable=False),
+        sa.Column("Url", AnyText),
+        sa.Column("Request", AnyText),
+        sa.Column("Response", AnyText),
         sa.Column("StatusCode", sa.Integer),
         sa.Column("DurationMs", sa.BigInteger),
-        sa.Column("Message", sa.Text),
+        sa.Column("Message", AnyText),
         sa.Column("Timestamp", _ZonedTimestamp(), nullable=False),
-    )
+    ]
+    return naming().table("CartRecommendationsHistory", *columns, per_tenant=True)
 
 
-_IN_ANY_SCHEMA = _table(TABLE)
+def _quoted(name: str) -> sa.quoted_name:
+    return sa.quoted_name(name, quote=True)

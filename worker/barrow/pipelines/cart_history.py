@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 import barrow
 from barrow.config import Settings
-from barrow_domain.cart_history import saving
+from barrow_domain.cart_history import saving, tenants
 from barrow_domain.cart_history.repository import HistoryTables
 
 QUEUE_VARIABLE = "AWS_SQS_CART_RECOMMENDATION_HISTORY_FIFO"
@@ -52,6 +52,7 @@ def _build(settings: Settings, queue: str) -> barrow.Pipeline[CartEvent]:
         queue, visibility=settings.cart_visibility_seconds, ordered=False, redeliver=True, idle_pause=5
     )
     repository = HistoryTables()
+    tenants.history()  # refuses a wrong BARROW_TABLES now, and not at each message
 
     # With no retries, every failure is listed as dead at once, and `redeliver` runs it again.
     @barrow.transactional(

@@ -19,18 +19,20 @@ def dev(context: click.Context, names: tuple[str, ...], demo: bool, backend: str
     """Run a private Redis, SQLite, the worker and the sidecar, until Ctrl-C.
 
     Their data is kept in ./.barrow, whatever BARROW_REDIS_URL and BARROW_DATABASE_URL say.
+    cart-history gets a private SQS too.
     The default for PIPELINE is BARROW_PIPELINES.
     """
     import anyio
 
     from barrow import catalog, settings
-    from barrow.cli.dev import demos, folder, stack
+    from barrow.cli.dev import demo_cart_history, demos, folder, stack
 
     stack.require_redis_server()
     if demo and not os.environ.get("BARROW_PIPELINES"):
-        names = names or tuple(demos.BUILT_IN)
+        names = names or demos.installed()
     names = tuple(map(catalog.full_name, names or settings().pipelines))
-    with folder.occupied(Path(".barrow").resolve(), names) as home:
+    sqs_settings = demo_cart_history.private_queue(names)
+    with folder.occupied(Path(".barrow").resolve(), names, sqs_settings) as home:
         os.environ.update(home.settings)
         items = catalog.load()
         built_in = demos.among([item.name for item in items], required=demo)

@@ -30,13 +30,13 @@ class Folder:
 
 
 @contextmanager
-def occupied(path: Path, pipelines: Sequence[str]) -> Iterator[Folder]:
+def occupied(path: Path, pipelines: Sequence[str], more_settings: dict[str, str]) -> Iterator[Folder]:
     """The folder, set up, and barred to another `barrow dev`. The lock ends with the process."""
     with ExitStack() as held:
         try:
             path.mkdir(mode=0o700, exist_ok=True)
             fcntl.flock(held.enter_context((path / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            folder = _set_up(path, pipelines)
+            folder = _set_up(path, pipelines, more_settings)
         except BlockingIOError:
             raise barrow.BarrowError(
                 f"another `barrow dev` is running in {path.parent}: stop it, or use another folder"
@@ -56,7 +56,7 @@ def free_address(preferred: str) -> str:
         return _bindable("127.0.0.1:0")
 
 
-def _set_up(path: Path, pipelines: Sequence[str]) -> Folder:
+def _set_up(path: Path, pipelines: Sequence[str], more_settings: dict[str, str]) -> Folder:
     # Secrets and Redis's port stay the same from run to run, so that a shell that has them still works.
     password = _remembered(path / "redis-password", secrets.token_hex(16))
     redis_address = free_address(_remembered(path / "redis-address", "127.0.0.1:0"))
@@ -69,6 +69,7 @@ def _set_up(path: Path, pipelines: Sequence[str]) -> Folder:
             "BARROW_PIPELINES": ",".join(pipelines),
             "BARROW_ADMIN_BIND": _admin_address(),
             "BARROW_ADMIN_TOKEN": token,
+            **more_settings,
         },
     )
     _write(path / ".gitignore", "*")

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+_REGION = "us-east-1"
 _LOOK_AGAIN_SECONDS = 0.1
 
 
@@ -17,7 +18,7 @@ def aws_settings(endpoint: str) -> dict[str, str]:
     """What leads boto3 to this endpoint, and to no account, file or metadata service."""
     return {
         "AWS_ENDPOINT_URL_SQS": endpoint,
-        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_DEFAULT_REGION": _REGION,
         "AWS_ACCESS_KEY_ID": "dummy",
         "AWS_SECRET_ACCESS_KEY": "dummy",
         "AWS_CONFIG_FILE": os.devnull,
@@ -27,11 +28,20 @@ def aws_settings(endpoint: str) -> dict[str, str]:
 
 
 def serve(port: int) -> None:
+    from moto.core import DEFAULT_ACCOUNT_ID
     from moto.moto_server.werkzeug_app import create_backend_app
+    from moto.sqs.models import sqs_backends
     from werkzeug import Request, Response
     from werkzeug.serving import make_server
 
     moto, one_at_a_time = create_backend_app("sqs"), threading.Lock()
+
+    # moto frees a FIFO group only as it passes the last of its messages, and so would deliver that one alone.
+    def free_groups() -> None:
+        for queue in sqs_backends[DEFAULT_ACCOUNT_ID][_REGION].queues.values():
+            queue.pending_messages.difference_update(
+                [each for each in queue.pending_messages if each.visible]
+            )
 
     # moto loses messages when calls overlap, and spins in a long poll. So it gets short calls, in turn.
     def application(environ: Any, start_response: Any) -> Iterable[bytes]:
@@ -41,6 +51,7 @@ def serve(port: int) -> None:
         while True:
             short_call = {**environ, "wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
             with one_at_a_time:
+                free_groups()
                 answer = Response.from_app(moto, short_call, buffered=True)
             if time.monotonic() >= ends or answer.status_code != 200 or b"ReceiptHandle" in answer.data:
                 return answer(environ, start_response)

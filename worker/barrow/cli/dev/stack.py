@@ -14,6 +14,7 @@ import click
 import redis
 
 import barrow
+from barrow.cli.dev import demo_cart_history
 from barrow.cli.dev.children import child
 from barrow.cli.dev.demos import Show
 from barrow.cli.dev.folder import Folder
@@ -56,6 +57,7 @@ async def _serve(
     async with child(redis_name, ["redis-server", str(folder.redis_config)], hurry, folder.path):
         await _until_true("Redis to start", _redis_answers)
         async with (
+            demo_cart_history.serving(folder.settings, hurry),
             child("the worker", [*_PYTHON, "barrow", "run", "--backend", backend], hurry) as worker,
             child("the sidecar", [*_PYTHON, "barrow_admin"], hurry),
             Sidecar.connect() as sidecar,

@@ -107,6 +107,9 @@ class Sqs:
         newest_first = self._dead.order_by(messages.c.died_at.desc(), messages.c.id)
         return list(map(_letter, _read(newest_first.offset(offset).limit(limit))))
 
+    def oldest_dead(self, limit: int) -> list[DeadLetter]:
+        return list(map(_letter, _read(self._dead.order_by(messages.c.died_at).limit(limit))))
+
     def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
         return list(
             map(_letter, _read(self._dead.where(messages.c.id.in_(list(filter(str.isprintable, ids))))))

@@ -1,0 +1,55 @@
+from contextlib import asynccontextmanager
+
+import anyio
+import pytest
+from botocore.stub import Stubber
+
+import barrow
+
+
+class Worker:
+    """A consumer, driven as the engine drives it."""
+
+    def __init__(self, consumer):
+        self.consumer = consumer
+
+    async def take(self, count, limit=None):
+        claims = []
+        with anyio.fail_after(30):
+            while len(claims) < count:
+                claims += await self.look(limit or count - len(claims))
+        return claims
+
+    async def look(self, limit=10):
+        await self.consumer.upkeep()
+        return await self.consumer.receive(limit)
+
+    async def gets_nothing_until(self, condition):
+        with anyio.fail_after(30):
+            while not condition():
+                assert await self.look() == []
+
+    async def settle(self, claims, outcome):
+        await self.consumer.settle([(claim, outcome) for claim in claims])
+
+
+@pytest.fixture
+def working():
+    @asynccontextmanager
+    async def work(source):
+        consumer = source.consumer()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(consumer.keep_alive)
+            yield Worker(consumer)
+            tasks.cancel_scope.cancel()
+
+    return work
+
+
+@pytest.fixture
+def stubbed():
+    """A FIFO source whose answers the test gives. botocore checks both sides against SQS's own model."""
+    source = barrow.Sqs("http://127.0.0.1/123456789012/orders.fifo")
+    with Stubber(source.queue.client) as stubber:
+        yield source, stubber
+        stubber.assert_no_pending_responses()

@@ -1,0 +1,29 @@
+"""Cart events, and the rows that come of them."""
+
+import json
+
+import sqlalchemy as sa
+
+import barrow
+from barrow_domain.cart_history import tenants
+
+
+def event(tenant, cart=1, **fields):
+    required = {
+        "RecommendationsId": "0f8fad5b-d9cb-469f-a165-70867728950e",
+        "EventType": "Requested",
+        "CustomerId": 345,
+        "CodeStore": "0042",
+        "Timestamp": "2026-03-10T14:05:09Z",
+    }
+    return json.dumps({"Schema": tenant, "CartId": cart, **required, **fields})
+
+
+def rows(tenant):
+    with barrow.transaction(read_only=True) as db:
+        table, options = tenants.locate(db, tenant)
+        return db.execute(sa.select(table).order_by(table.c.Id), execution_options=options).mappings().all()
+
+
+def carts(tenant):
+    return sorted(row["CartId"] for row in rows(tenant))
