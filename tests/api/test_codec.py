@@ -84,3 +84,12 @@ def test_damage_gives_a_message_or_a_refusal_and_never_another_error(damage, at)
         assert isinstance(Codec(Order).decode(clean[:at] + damage + clean[at + 1 :]), Order)
     except BadMessage as refusal:
         assert str(refusal)
+
+
+def test_a_foreign_key_that_looks_like_a_field_neither_replaces_it_nor_is_dropped():
+    class Document(msgspec.Struct):
+        id: int
+
+    codec = Codec(Document)
+    assert codec.decode(b'{"id":1,"ID":3,"_id":2}') == codec.decode(b'{"Id":1,"_id":2}') == Document(1)
+    assert codec.rewrite(b'{"Id":1,"_id":2}', Document(5)) == b'{"id":5,"_id":2}'

@@ -1,5 +1,6 @@
 """Declaring a pipeline, and the example that the README opens with."""
 
+import functools
 import threading
 
 import pytest
@@ -67,6 +68,21 @@ async def test_a_plain_function_that_returns_a_coroutine_has_not_done_its_job():
     assert "async def" in wrapped.source.dead_letters()[0].error
 
 
+async def test_an_async_handler_may_be_an_object_or_stand_behind_a_decorator():
+    seen = []
+
+    class Handler:
+        async def __call__(self, job: barrow.Job[Order]):
+            seen.append(job.message)
+
+    decorated = functools.wraps(Handler().__call__)(lambda job: Handler()(job))
+    for handler in (Handler(), decorated):
+        pipeline = barrow.pipeline(Memory())(handler)
+        pipeline.enqueue(Order(1))
+        await run_until_idle(pipeline)
+    assert seen == [Order(1)] * 2
+
+
 async def async_writer(job, db):
     pass
 
@@ -85,6 +101,7 @@ def wrongly_annotated(job: Order):
         (lambda: barrow.pipeline(Memory())(wrongly_annotated), r"barrow.Job\[YourMessage\]"),
         (lambda: barrow.transactional(Memory())(lambda job: None), r"has to take \(job, db\)"),
         (lambda: barrow.transactional(Memory())(async_writer), "plain def"),
+        (lambda: barrow.pipeline(Memory(), on_dead=async_writer), "on_dead is not awaited"),
         (lambda: barrow.periodic("hourly")(print), "not a schedule"),
     ],
 )

@@ -74,3 +74,9 @@ async def test_two_workers_run_each_tick_once(redis):
     async with serving(every_second(note)), serving(every_second(note)):
         await eventually_async(lambda: len(ticks) >= 3)
     assert ticks == sorted(set(ticks))
+
+
+async def test_a_parameter_with_a_default_does_not_get_the_tick():
+    seen = []
+    await barrow.periodic("0 * * * *")(lambda days=30: seen.append(days)).run_now()
+    assert seen == [30]

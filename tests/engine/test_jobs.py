@@ -10,7 +10,7 @@ import trio
 from structlog.testing import capture_logs
 
 import barrow
-from barrow.sources.memory import Memory
+from barrow.sources.memory import Memory, MemoryConsumer
 from tests.support.serving import Order, orders, run_until_idle, serving
 from tests.support.waiting import eventually_async
 
@@ -243,11 +243,14 @@ async def test_an_outage_stops_the_pipeline_spends_no_attempt_and_is_logged_once
     def probe():
         if len(runs) < 10:
             runs.append("refused")
-            raise barrow.Unavailable("the mail server", "refused", probe)
+            raise ConnectionError
 
     @barrow.pipeline(Memory(), concurrency=1, retry=barrow.Backoff())
     async def mailer(job: barrow.Job[Order]):
-        probe()
+        try:
+            probe()
+        except ConnectionError as error:
+            raise barrow.Unavailable("the mail server", "refused", probe) from error
         runs.append((job.message.order_id, job.attempt))
 
     mailer.enqueue_many(orders(2))
@@ -342,3 +345,39 @@ async def test_a_job_that_has_killed_five_workers_is_dead_without_running():
     await run_until_idle(handler)
     assert seen == [1]
     assert "worker died 5 times" in handler.source.dead_letters()[0].error
+
+
+async def test_a_broken_retry_policy_or_log_hook_harms_only_its_job():
+    class Broken:
+        def delay(self, attempt):
+            return float("nan")
+
+    fields = {"event": 1, "error": 2, "id": 3}
+    policy = barrow.pipeline(Memory("a"), retry=Broken())(lambda job: 1 / 0)
+    hook = barrow.pipeline(Memory("b"), retry=barrow.Backoff(1), log_fields=lambda _: fields)(
+        lambda job: 1 / 0
+    )
+    policy.enqueue({})
+    hook.enqueue({})
+    await run_until_idle(policy, hook)
+    assert [each.source.dead_letters()[0].attempt for each in (policy, hook)] == [1, 2]
+
+
+async def test_one_job_at_a_time_keeps_the_queues_order_although_claims_are_handed_back(monkeypatch):
+    receive, seen = MemoryConsumer.receive, []
+
+    async def receive_slowly(self, limit):
+        claims = await receive(self, limit)
+        await anyio.sleep(0.15 if len(seen) > 100 else 0)
+        return claims
+
+    monkeypatch.setattr(MemoryConsumer, "receive", receive_slowly)
+
+    @barrow.pipeline(Memory(), concurrency=1)
+    async def uneven(job: barrow.Job[Order]):
+        seen.append(job.message.order_id)
+        await anyio.sleep(0.5 if job.message.order_id % 150 == 149 else 0.0002)
+
+    uneven.enqueue_many(orders(600))
+    await run_until_idle(uneven, timeout=600)
+    assert seen == list(range(600))

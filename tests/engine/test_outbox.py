@@ -3,8 +3,10 @@
 import anyio
 import pytest
 from sqlalchemy import text
+from sqlalchemy.orm import Session
 
 import barrow
+from barrow.engine.outages import is_down
 from tests.support.serving import Order, orders, run_until_idle
 from tests.support.waiting import eventually_async
 
@@ -80,3 +82,17 @@ async def test_a_handler_that_fails_after_enqueueing_sends_only_on_the_run_that_
     await payments.enqueue_async(Order(1))
     await run_until_idle(payments)
     assert receipts.source.counts().waiting == 1
+
+
+async def test_the_relay_outlasts_an_error_in_its_own_statements(postgres, redis):
+    pipeline = emails()
+    with Session(postgres) as session, session.begin():
+        pipeline.enqueue(Order(1), db=session)
+        session.execute(text("alter table barrow_outbox rename body to hidden"))
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(barrow.relay_outbox, pipeline)
+        await eventually_async(lambda: is_down("the table barrow_outbox"))
+        with postgres.begin() as db:
+            db.execute(text("alter table barrow_outbox rename hidden to body"))
+        await eventually_async(lambda: pipeline.source.counts().waiting == 1)
+        tasks.cancel_scope.cancel()

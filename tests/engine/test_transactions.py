@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from contextlib import suppress
+from contextvars import Context
 
 import pytest
 from sqlalchemy import text
@@ -10,6 +11,8 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 import barrow
+from barrow.database.sqlite import SQLite
+from barrow.database.transactions import Owner, current_owner
 from barrow.engine import inbox
 from barrow.engine.pace import Pace
 from barrow.sources.memory import Memory
@@ -106,6 +109,10 @@ def commits_through_the_driver(db):
     db.connection.commit()
 
 
+def commits_the_transaction_object(db):
+    db.get_transaction().commit()
+
+
 def rolls_back_in_sql(db):
     db.execute(text("rollback"))
     pay(db, 99)
@@ -124,6 +131,7 @@ FAULTS = [
     commits,
     commits_in_sql,
     commits_through_the_driver,
+    commits_the_transaction_object,
     rolls_back_in_sql,
     rolls_back_a_session,
 ]
@@ -321,3 +329,53 @@ async def test_a_pipeline_does_not_start_without_its_database_or_its_tables(sqli
     monkeypatch.delenv("BARROW_DATABASE_URL")
     with pytest.raises(barrow.ConfigError, match="set BARROW_DATABASE_URL"):
         await barrow.serve(payments("shared"))
+
+
+def test_a_cut_that_comes_as_sqlite_commits_does_not_make_it_an_empty_commit(sqlite, monkeypatch):
+    create_paid(sqlite)
+    commit, owner = SQLite._commit, Owner()
+
+    def cut_and_commit(self, db):
+        owner.interrupted = True
+        self.cut([owner])
+        commit(self, db)
+
+    def job():
+        current_owner.set(owner)
+        with barrow.transaction() as db:
+            pay(db, 1)
+
+    monkeypatch.setattr(SQLite, "_commit", cut_and_commit)
+    Context().run(job)
+    assert paid(sqlite) == [1]
+
+
+async def test_a_hook_for_dead_jobs_that_hangs_is_given_up(database, monkeypatch):
+    monkeypatch.setattr("barrow.engine.review._LOCK_SECONDS", 0.1)
+    release = threading.Event()
+    hopeless = barrow.pipeline(Memory(), retry=NO_RETRY, timeout=1, on_dead=lambda *_: release.wait())(raises)
+    hopeless.enqueue({})
+    await run_until_idle(hopeless)
+    release.set()
+    assert "on_dead failed: TimedOut" in hopeless.source.dead_letters()[0].error
+
+
+async def test_barrows_own_short_lock_timeout_is_never_charged_to_a_job(postgres, monkeypatch):
+    monkeypatch.setattr("barrow.engine.groups.GROUP_SECONDS", 0)
+    create_paid(postgres, "unique deferrable initially deferred")
+    pipeline = payments("shared", concurrency=1)
+    pipeline.enqueue_many(orders(4))
+    with (
+        postgres.connect() as rival,
+        postgres.connect().execution_options(isolation_level="AUTOCOMMIT") as db,
+    ):
+        pay(rival, 0)  # makes the commit of job 0 wait
+        waited = text(
+            "select count(*) from pg_stat_activity where datname = current_database()"
+            " and wait_event_type = 'Lock' and query_start < now() - interval '0.2 s'"
+        )
+        async with serving(pipeline):
+            await eventually_async(lambda: db.scalar(waited) or is_idle(pipeline))
+            rival.rollback()
+            await eventually_async(lambda: is_idle(pipeline))
+    assert paid(postgres) == [0, 1, 2, 3]

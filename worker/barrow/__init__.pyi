@@ -1,3 +1,5 @@
+from . import logs as logs
+from . import testing as testing
 from .codec import Codec as Codec
 from .config import settings as settings
 from .database import transaction as transaction

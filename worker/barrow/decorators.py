@@ -58,7 +58,7 @@ def pipeline(source: Source, **options: Unpack[Options]) -> _ForJob:
     _check_options(source, options)
 
     def declare(handler: Callable[[Job[M]], Any], /) -> Pipeline[M]:
-        run = run_coroutines if inspect.iscoroutinefunction(handler) else run_functions
+        run = run_coroutines if is_async(handler) else run_functions
         return _pipeline(source, handler, ["job"], run_jobs=partial(run, handler), **options)
 
     return declare
@@ -90,18 +90,24 @@ def batched(
     return declare
 
 
+def is_async(function: Any) -> bool:
+    """Also for an `async def` behind a decorator, and for an object with an async `__call__`."""
+    forms = (function, inspect.unwrap(function), type(function).__call__)
+    return any(map(inspect.iscoroutinefunction, forms))
+
+
 def _check_options(source: Source, options: Options) -> None:
     if not hasattr(source, "consumer"):
         raise ConfigError(f'a pipeline needs a source, such as barrow.RedisList("emails"), not {source!r}')
+    for name in [name for name, value in options.items() if is_async(value)]:
+        raise ConfigError(f"{name} is not awaited, so declare it with a plain def")
     for name in options.keys() - Options.__annotations__:
         raise ConfigError(f"a pipeline has no option {name!r}; it has {', '.join(Options.__annotations__)}")
 
 
 def _writing(source: Source, writer: Writer, parameters: list[str], **fields: Any) -> Pipeline[Any]:
-    if inspect.iscoroutinefunction(writer.handler):
-        raise ConfigError(
-            f"{writer.handler.__name__} gets a blocking connection, so declare it with a plain def"
-        )
+    if is_async(writer.handler) or is_async(writer.after_commit):
+        raise ConfigError("a handler that writes, and its after_commit, run in a thread: use a plain def")
     fields["tables"] = [inbox.table, *fields.get("tables", ())]
     return _pipeline(source, writer.handler, parameters, run_jobs=partial(run_transactions, writer), **fields)
 

@@ -8,7 +8,7 @@ from typing import Any
 from cronsim import CronSim, CronSimError
 
 from barrow.config import setting
-from barrow.decorators import pipeline
+from barrow.decorators import is_async, pipeline
 from barrow.engine.jobs import Job
 from barrow.engine.outcomes import Backoff, RetryPolicy
 from barrow.engine.pipeline import Pipeline
@@ -21,11 +21,17 @@ _RETRY = Backoff(10, 30, 60)
 
 class Periodic:
     def __init__(
-        self, function: Callable[..., Any], cron: str, name: str, timeout: float, retry: RetryPolicy
+        self, function: Callable[..., Any], cron: str, name: str | None, timeout: float, retry: RetryPolicy
     ) -> None:
-        self.name, self.cron = name, cron
+        # Two services on one Redis may each have a function `tidy`, and must not take each other's ticks.
+        key = name or f"{function.__module__}.{function.__name__}"
+        self.name = name = name or function.__name__
+        self.cron = cron
         self._function = function
-        self._takes_tick = bool(inspect.signature(function).parameters)
+        self._takes_tick = any(
+            parameter.default is parameter.empty and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+            for parameter in inspect.signature(function).parameters.values()
+        )
         try:
             next(CronSim(cron, datetime.now(UTC)))
         except (CronSimError, StopIteration) as error:
@@ -37,11 +43,11 @@ class Periodic:
         def run_function(job: Job[datetime]) -> object:
             return self._call(job.message)
 
-        self.timetable = Timetable(name, self.latest_tick)
+        self.timetable = Timetable(key, self.latest_tick)
         declare = pipeline(
             self.timetable, name=name, concurrency=1, claim_ahead=False, timeout=timeout, retry=retry
         )
-        self._pipeline = declare(run_coroutine if inspect.iscoroutinefunction(function) else run_function)
+        self._pipeline = declare(run_coroutine if is_async(function) else run_function)
 
     def latest_tick(self, now: datetime) -> datetime:
         """The last tick up to and including `now`, by the clocks of BARROW_TIME_ZONE."""
@@ -58,7 +64,7 @@ class Periodic:
     async def run_now(self) -> None:
         """Run it here, outside its schedule."""
         now = datetime.now(UTC)
-        if inspect.iscoroutinefunction(self._function):
+        if is_async(self._function):
             await self._call(now)
         else:
             await in_thread(self._call, now, abandon=True)
@@ -74,4 +80,4 @@ def periodic(
     cron: str, *, name: str | None = None, timeout: float = 3600, retry: RetryPolicy = _RETRY
 ) -> Callable[[Callable[..., Any]], Periodic]:
     """Run a function on one pod per tick. It may take the tick's time as its argument."""
-    return lambda function: Periodic(function, cron, name or function.__name__, timeout, retry)
+    return lambda function: Periodic(function, cron, name, timeout, retry)

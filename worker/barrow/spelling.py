@@ -25,8 +25,8 @@ _RECORDS = (inspect.StructType, inspect.DataclassType, inspect.TypedDictType)
 
 
 def fold(name: str) -> str:
-    """RecordId, recordId and record_id are one name."""
-    return name.replace("_", "").replace("-", "").casefold()
+    """RecordId, recordId and record_id are one name. `_id` is not `id`."""
+    return (name[:1] + name[1:].replace("_", "").replace("-", "")).casefold()
 
 
 def speller_for(kind: Any) -> Speller:
@@ -76,7 +76,8 @@ def _record_speller(records: list[Any], known: dict[frozenset[int], Speller]) ->
             return json
         if not inner and names.issuperset(members):
             return json
-        named = {key if key in names else by_fold.get(fold(key), key): members[key] for key in members}
+        named = {by_fold.get(fold(key), key): members[key] for key in members if key not in names}
+        named |= {key: members[key] for key in members.keys() & names}  # an exact name wins
         for name in inner.keys() & named.keys():
             named[name] = Raw(inner[name](named[name]))
         return _encode(named)

@@ -1,10 +1,9 @@
 """PostgreSQL, directly or behind PgBouncer: nothing here outlives its transaction."""
 
-import os
 import re
-import socket
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -12,6 +11,7 @@ from psycopg.pq import TransactionStatus
 from sqlalchemy import URL, Connection, Double, NullPool, create_engine, event, literal_column, text
 from sqlalchemy.exc import DBAPIError
 
+from barrow.database.silence import Census, WatchedConnection
 from barrow.database.transactions import CANNOT_END, Database, Owner, Transaction, Trouble
 from barrow.errors import ConfigError, Unavailable
 
@@ -43,9 +43,13 @@ _END_SESSIONS = text(
     "select pg_terminate_backend(pid) from pg_stat_activity"
     " where usename = session_user and application_name ^@ any(:marks)"
 )
+_END_ORPHANS = text(
+    "select pg_terminate_backend(pid) from pg_stat_activity"
+    " where usename = session_user and application_name like any(:patterns)"
+)
 
 
-class _GuardedConnection(psycopg.Connection[Any]):
+class _GuardedConnection(WatchedConnection):
     """While guarded, it begins no second transaction, which would have no guard and no inbox row."""
 
     guarded = False
@@ -56,11 +60,6 @@ class _GuardedConnection(psycopg.Connection[Any]):
         return super().cursor(*arguments, **options)
 
 
-def _connect(_dialect: object, _record: object, arguments: Any, options: Any) -> _GuardedConnection:
-    # No prepared statements: PgBouncer may send one to a session that never prepared it.
-    return _GuardedConnection.connect(*arguments, **options, prepare_threshold=None)
-
-
 class PostgreSQL(Database):
     now = literal_column("date_part('epoch', statement_timestamp())", Double)
     single_writer = False
@@ -68,8 +67,12 @@ class PostgreSQL(Database):
     def __init__(self, url: URL) -> None:
         url = url.set(drivername="postgresql+psycopg", query={**_NETWORK, **url.query})
         super().__init__(create_engine(url, pool_size=32, max_overflow=-1, pool_use_lifo=True))
-        event.listen(self.engine, "do_connect", _connect)
         self._fresh = create_engine(url, poolclass=NullPool)
+        self._census = Census()
+        self._lost: set[str] = set()  # the names of connections whose sessions may live on
+        for engine in (self.engine, self._fresh):
+            event.listen(engine, "do_connect", self._connect)
+        event.listen(self.engine, "invalidate", lambda connection, *_: self._lost.add(connection.name))
 
     def end_sessions(self, marks: Collection[str]) -> None:
         self._ask_afresh(_END_SESSIONS, marks=list(marks))
@@ -86,6 +89,16 @@ class PostgreSQL(Database):
                 raise ConfigError(f"{error}; check BARROW_DATABASE_URL") from None
             raise
 
+    def _connect(self, _dialect: object, _record: object, _arguments: object, options: Any) -> object:
+        return _GuardedConnection.open(options, partial(self._census.misses, options))
+
+    def _end_orphans(self) -> None:
+        """The server may not have seen a connection end, and then keeps its transaction's locks."""
+        names = self._lost.copy()
+        self._lost -= names
+        with suppress(Unavailable):  # its limit on idle transactions is the last resort
+            self._ask_afresh(_END_ORPHANS, patterns=[f"%:{name}" for name in names])
+
     def _ask_afresh(self, statement: Any, **parameters: object) -> object:
         try:
             with self._fresh.connect() as db:
@@ -95,15 +108,17 @@ class PostgreSQL(Database):
 
     def _start(self, db: Transaction, owner: Owner, read_only: bool) -> None:
         statements = ["set transaction read only"] if read_only else []
+        statements.append(f"set local application_name = '{owner.mark}{db.driver.name}'")
         if db.lock_timeout is not None:
             statements.append(f"set local lock_timeout = {_milliseconds(db.lock_timeout)}")
         if (timeout := owner.timeout) is not None:
             # The server's own limits, for when nobody is left to end the session.
             limit = _milliseconds(timeout + 10)
-            statements.append(f"set local application_name = '{owner.mark}'")
             statements.append(f"set local idle_in_transaction_session_timeout = {limit}")
         db.exec_driver_sql("; ".join([*statements, _GUARD]))
         db.driver.guarded = True
+        if self._lost:
+            self._end_orphans()
 
     def _commit(self, db: Transaction) -> None:
         db.exec_driver_sql("close barrow_guard; commit")
@@ -116,8 +131,7 @@ class PostgreSQL(Database):
         return bool(db.driver.pgconn.transaction_status == TransactionStatus.INTRANS)
 
     def _cut(self, db: Transaction) -> None:
-        with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(db.driver.fileno())) as line:
-            line.shutdown(socket.SHUT_RDWR)
+        db.driver.cut()
 
     def _trouble(self, error: DBAPIError) -> Trouble | None:
         return _TROUBLES.get(getattr(error.orig, "sqlstate", ""))

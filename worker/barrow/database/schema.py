@@ -1,10 +1,13 @@
 """Checking that the tables a pipeline needs are there."""
 
+import difflib
 from collections.abc import Iterable, Iterator
 
 from sqlalchemy import Connection, Table, inspect
 
 from barrow.errors import ConfigError
+
+_BUSINESS_FIX = "`barrow migrate --app-tables` creates missing tables, and BARROW_TABLES maps existing ones"
 
 
 def require_tables(db: Connection, tables: Iterable[Table]) -> None:
@@ -12,17 +15,24 @@ def require_tables(db: Connection, tables: Iterable[Table]) -> None:
     missing = {table: list(_missing(db, table)) for table in tables}
     if problems := [problem for problems in missing.values() for problem in problems]:
         only_ours = all(table.name.startswith("barrow_") for table in missing if missing[table])
-        fix = "run `barrow migrate`" if only_ours else "`barrow migrate --app-tables` creates missing tables"
+        fix = "run `barrow migrate`" if only_ours else _BUSINESS_FIX
         raise ConfigError(f"the database lacks {', '.join(problems)}; {fix}")
 
 
 def _missing(db: Connection, table: Table) -> Iterator[str]:
     catalog = inspect(db)
     if not catalog.has_table(table.name, table.schema):
-        yield f"table {table.fullname}"
+        yield f"table {table.fullname}{_hint(table.name, catalog.get_table_names(table.schema))}"
         return
     fold = str.lower if db.dialect.name == "sqlite" else str
     present = {fold(column["name"]) for column in catalog.get_columns(table.name, table.schema)}
     for column in table.columns:
         if fold(column.name) not in present:
-            yield f"column {table.fullname}.{column.name}"
+            unused = present - {fold(other.name) for other in table.columns}
+            yield f"column {table.fullname}.{column.name}{_hint(column.name, unused)}"
+
+
+def _hint(name: str, present: Iterable[str]) -> str:
+    theirs = {other.lower(): other for other in present if not other.startswith("barrow_")}
+    close = difflib.get_close_matches(name.lower(), theirs, n=1, cutoff=0.85)
+    return f" (it has {theirs[close[0]]})" if close else ""

@@ -29,7 +29,15 @@ class _GuardedConnection(sqlite3.Connection):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.execute("pragma journal_mode = wal")
+        patience_ends = time.monotonic() + _BUSY_SECONDS
+        while True:  # two connections that change the journal at once do not wait for each other
+            try:
+                self.execute("pragma journal_mode = wal")
+                break
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > patience_ends:
+                    raise
+                time.sleep(0.01)
         self.set_authorizer(self._authorize)
 
     def _authorize(self, action: int, *_: str | None) -> int:
@@ -89,6 +97,7 @@ class SQLite(Database):
 
     def _lift_guard(self, db: Transaction) -> None:
         db.driver.guarded = False
+        db.driver.rollback()  # SQLAlchemy would skip it after a COMMIT that was refused
         if db.lock_timeout is not None:
             db.driver.execute(f"pragma busy_timeout = {_BUSY_SECONDS * 1000}")
         if db.info.pop("query_only", False):
@@ -98,6 +107,8 @@ class SQLite(Database):
         return db.fault is None and db.driver.in_transaction
 
     def _cut(self, db: Transaction) -> None:
+        if db.committing:  # a COMMIT after our rollback would succeed, and store nothing
+            return
         for _ in range(100):  # the interrupt also hits our own statements, until the handler's has ended
             with suppress(sqlite3.Error):
                 db.driver.interrupt()

@@ -25,9 +25,12 @@ class Owner:
     interrupted = False
     database: "Database | None" = None  # set once it has opened a transaction
 
+    def __init__(self, worker: str = "", timeout: float | None = None) -> None:
+        self.worker, self._timeout = worker, timeout
+
     @property
     def timeout(self) -> float | None:
-        return None
+        return self._timeout
 
     @property
     def mark(self) -> str:
@@ -56,6 +59,7 @@ class Transaction(Connection):
 
     def __init__(self, engine: Engine, lock_timeout: float | None) -> None:
         self.lock_timeout = lock_timeout
+        self.committing = False
         self.fault: BaseException | None = None
         self.after_commit: list[Callable[[], None]] = []
         super().__init__(engine)
@@ -90,6 +94,7 @@ class Database(ABC):
         try:
             yield db
             self.verify(db)
+            db.committing = True  # before the check, so that a cut either sees this or is seen
             if owner.interrupted:
                 raise BarrowError("the job was interrupted, so it cannot commit")
             self._commit(db)

@@ -8,7 +8,7 @@ import structlog
 
 from barrow.config import setting
 from barrow.database import database
-from barrow.database.transactions import worker_mark
+from barrow.database.transactions import STORE, worker_mark
 from barrow.engine.holdings import Holdings, take_all
 from barrow.engine.jobs import Claim, current_pipeline
 from barrow.engine.outages import outlast
@@ -21,7 +21,7 @@ from barrow.engine.source import Consumer
 from barrow.engine.threads import in_thread
 from barrow.engine.vitals import Vitals
 from barrow.engine.watchdog import PATIENCE_SECONDS, watch
-from barrow.errors import Unavailable
+from barrow.errors import Busy, Unavailable
 
 log = structlog.get_logger()
 
@@ -66,6 +66,8 @@ async def prepare(pipeline: Pipeline[Any], vitals: Vitals) -> None:
     async def check() -> list[str]:
         try:
             return await in_thread(pipeline.check, abandon=True)
+        except Busy as error:
+            raise Unavailable(STORE, error) from error
         finally:
             vitals.checked = True
 

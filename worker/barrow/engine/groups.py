@@ -58,7 +58,7 @@ class Group:
             slot,
         )
         self.jobs: dict[Claim, Job[Any]] = {}
-        self.began = False
+        self.began = self.impatient = False
         self.times: list[float] = []  # before the first call of the handler, and after each
 
     def run(self) -> None:
@@ -87,10 +87,10 @@ class Group:
                 self.holdings.fail(claim, error)
 
     def _write(self) -> None:
-        shared = self.writer.share and len(self.jobs) > 1 and not database().single_writer
+        self.impatient = self.writer.share and len(self.jobs) > 1 and not database().single_writer
         wall, cpu = perf_counter(), thread_time()
         ids = [inbox.row_id(job.id) for job in self.jobs.values()]
-        with database().transaction(lock_timeout=LOCK_SECONDS if shared else None) as db:
+        with database().transaction(lock_timeout=LOCK_SECONDS if self.impatient else None) as db:
             self.began = True
             new = inbox.record(db, self.pipeline.source, ids)
             self.times = [perf_counter()]
@@ -145,7 +145,7 @@ class Group:
         self.pace.note_rollback(collided=collided and len(claims) > 1)
         if isinstance(error, Busy) and not self.began:  # another process has SQLite's write lock
             self._put_back(claims, company=None)
-        elif len(claims) == 1 or is_outage(error):
+        elif (len(claims) == 1 and not (collided and self.impatient)) or is_outage(error):
             for claim in claims:
                 self.holdings.fail(claim, error)
         elif culprit is None or collided:  # halve the group until the job at fault is alone

@@ -68,6 +68,8 @@ class Holdings:
         self._outcomes: list[tuple[Claim, Outcome]] = []
         self._slots, self._slot_size, self._claim_ahead = slots, slot_size, claim_ahead
         self._bytes = self._closings = 0
+        # To keep the queue's order, claiming and handing back never overlap.
+        self._receiving, self._returning = False, 0
         self._recent, self._recent_at = 0.0, anyio.current_time()
         self._arrived = Bell()
         self._failed = Bell()
@@ -79,6 +81,7 @@ class Holdings:
     async def room(self) -> int:
         """Wait until more can be claimed, and say how many."""
         await self.changed.until(lambda: self._room() > 0)
+        self._receiving = True
         return max(1, self._room())
 
     def admit(self, claims: list[Claim]) -> None:
@@ -90,17 +93,21 @@ class Holdings:
             self._arrived.ring()
 
     def hold(self, claims: list[Claim]) -> None:
+        self._receiving = False
         self.held += len(claims)
         self._bytes += sum([len(claim.body) for claim in claims])
         self.changed.ring()
 
     def hand_back(self, claims: list[Claim]) -> None:
+        self._returning += len(claims)
         self._outcomes += [(claim, RELEASED) for claim in claims]
         self.ended.ring()
 
     def shed(self, keep: int | None = None) -> None:
         """Hand back the end of the backlog: by default, what would not start soon."""
         if keep is None:
+            if self._receiving and not self._closings:
+                return
             keep = 0 if self._closings else max(0, self._wanted() - len(self.running))
         with suppress(IndexError):  # a thread took the last one
             while len(self.backlog) > keep:
@@ -124,7 +131,7 @@ class Holdings:
         await self.changed.until(lambda: self.held == 0)
 
     def _room(self) -> int:
-        if self._closings or (self._bytes > _MOST_BYTES and self.backlog):
+        if self._closings or self._returning or (self._bytes > _MOST_BYTES and self.backlog):
             return 0
         return self._wanted() - self.held
 
@@ -157,9 +164,9 @@ class Holdings:
 
     def fail(self, claim: Claim, error: BaseException) -> bool:
         """False if somebody else has ended it."""
-        if not self.running.pop(claim, None):
+        if not (slot := self.running.pop(claim, None)):
             return False
-        error = claim.interruption or error
+        error = claim.interruption or (Rerun(claim.company) if slot.interrupted else error)
         # A copy runs again, because a stuck thread may still have the original.
         if isinstance(error, Rerun):
             self.backlog.appendleft(replace(claim, deadline=None, interruption=None, company=error.company))
@@ -195,6 +202,7 @@ class Holdings:
         return take_all(self._failures)
 
     def conclude(self, claim: Claim, outcome: Outcome) -> None:
+        self._returning += outcome is RELEASED
         self._outcomes.append((claim, outcome))
         self.ended.ring()
 
@@ -206,6 +214,7 @@ class Holdings:
 
     def settled(self, outcomes: list[tuple[Claim, Outcome]], handed_back: int) -> None:
         self.held -= len(outcomes)
+        self._returning -= handed_back
         self._bytes -= sum([len(claim.body) for claim, _ in outcomes])
         finished = len(outcomes) - handed_back
         self._recent, self._recent_at = self._recently_done() + finished, anyio.current_time()

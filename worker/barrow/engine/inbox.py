@@ -10,10 +10,8 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from barrow.database import database
-from barrow.engine.outages import outlast
+from barrow.engine.outages import persevere
 from barrow.engine.source import Source
-from barrow.engine.threads import in_thread
-from barrow.errors import Busy
 
 _DAY = 24 * 3600
 _PRUNE_ROWS = 5_000
@@ -68,7 +66,7 @@ def pin(source: Source, job_id: str) -> None:
 async def prune_forever() -> None:
     while True:
         await anyio.sleep(60)
-        while await outlast(lambda: in_thread(prune, abandon=True)) == _PRUNE_ROWS:
+        while await persevere(table.name, prune) == _PRUNE_ROWS:
             pass
 
 
@@ -77,9 +75,6 @@ def prune() -> int:
     key = (table.c.queue, table.c.id)
     now: Any = sa.cast(database().now, sa.BigInteger)
     expired = sa.select(*key).where(table.c.expires_at < now).limit(_PRUNE_ROWS)
-    try:
-        with database().transaction() as db:
-            rows = sa.tuple_(*key).in_(expired.with_for_update(skip_locked=True))
-            return db.execute(table.delete().where(rows)).rowcount
-    except Busy:
-        return 0
+    with database().transaction() as db:
+        rows = sa.tuple_(*key).in_(expired.with_for_update(skip_locked=True))
+        return db.execute(table.delete().where(rows)).rowcount

@@ -6,8 +6,10 @@ from typing import TypeVar
 
 import anyio
 import structlog
+from sqlalchemy.exc import DBAPIError
 
-from barrow.errors import Unavailable
+from barrow.engine.threads import in_thread
+from barrow.errors import Busy, Unavailable
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -31,6 +33,21 @@ async def outlast(call: Callable[[], Awaitable[T]], pause: float = PAUSE_SECONDS
         return await call()
     except Unavailable as outage:
         return await wait_out(outage, call, pause)
+
+
+async def persevere(table: str, chore: Callable[[], T]) -> T:
+    """Repeat a chore in the database until it works. A missing grant must not end the worker."""
+
+    async def attempt() -> T:
+        while True:
+            try:
+                return await in_thread(chore, abandon=True)
+            except Busy:
+                await anyio.sleep(PAUSE_SECONDS)
+            except DBAPIError as error:
+                raise Unavailable(f"the table {table}", error.orig) from error
+
+    return await outlast(attempt)
 
 
 async def wait_out(outage: Unavailable, call: Callable[[], Awaitable[T]], pause: float = PAUSE_SECONDS) -> T:

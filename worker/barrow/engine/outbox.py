@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -11,12 +10,12 @@ import anyio
 import sqlalchemy as sa
 import structlog
 from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 
 from barrow.database import database
 from barrow.database.transactions import Transaction
-from barrow.engine.outages import is_down, outlast
+from barrow.engine.outages import is_down, persevere
 from barrow.engine.source import Source
-from barrow.engine.threads import in_thread
 from barrow.errors import Busy, Unavailable
 
 log = structlog.get_logger()
@@ -55,7 +54,7 @@ class _Sending:
                 raise Unavailable(self.source.store, "it has not come back yet")
             while send(self.source, table.c.position.between(self.first, self.last)):
                 pass
-        except (Unavailable, Busy) as error:
+        except (Unavailable, Busy, DBAPIError) as error:  # the transaction has committed regardless
             log.error("messages wait in the outbox", queue=self.source.address, error=str(error))
 
 
@@ -120,19 +119,16 @@ async def relay_forever(sources: Callable[[], Iterable[Source]]) -> None:
     busy: set[str] = set()
 
     async def relay(source: Source) -> None:
-        with suppress(Busy):
-            while await outlast(partial(in_thread, send, source, abandon=True)):
-                pass
+        while await persevere(table.name, partial(send, source)):
+            pass
         busy.remove(source.address)
 
-    while not await outlast(partial(in_thread, _exists, abandon=True)):  # noqa: ASYNC110 (not migrated yet)
+    while not await persevere(table.name, _exists):  # noqa: ASYNC110 (not migrated yet)
         await anyio.sleep(5)
     async with anyio.create_task_group() as relays:
         while True:
             known = {source.address: source for source in sources()}
-            for address in await outlast(
-                partial(in_thread, queues_with_rows, known.keys() - busy, abandon=True)
-            ):
+            for address in await persevere(table.name, partial(queues_with_rows, known.keys() - busy)):
                 busy.add(address)
                 relays.start_soon(relay, known[address])
             await anyio.sleep(_POLL_SECONDS)
@@ -146,7 +142,7 @@ def _exists() -> bool:
 def queues_with_rows(addresses: set[str]) -> list[str]:
     first: Any = sa.select(table.c.queue).order_by(table.c.queue, table.c.position).limit(1)
     found = []
-    with suppress(Busy), database().transaction(read_only=True) as db:
+    with database().transaction(read_only=True) as db:
         address = db.scalar(first)
         while address is not None:  # hop from queue to queue through the index, however many rows there are
             found.append(address)

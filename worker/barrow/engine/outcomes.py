@@ -75,7 +75,9 @@ def decide(error: BaseException, attempt: int, retry: RetryPolicy) -> Outcome:
     if isinstance(error, Postpone):
         return Retry(error.seconds, describe(error), spent=False)
     delay = None if isinstance(error, Reject) else retry.delay(attempt)
-    return Dead(describe(error), trace(error)) if delay is None else Retry(delay, describe(error))
+    return (
+        Dead(describe(error), trace(error)) if delay is None else Retry(checked_delay(delay), describe(error))
+    )
 
 
 def is_outage(error: BaseException) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 from weakref import WeakSet
 
 from msgspec.structs import replace
@@ -20,6 +20,9 @@ from barrow.engine.outcomes import Backoff, RetryPolicy
 from barrow.engine.source import Source
 from barrow.engine.threads import in_thread
 from barrow.errors import ConfigError, checked_delay
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
 
 M = TypeVar("M")
 
@@ -71,27 +74,33 @@ class Pipeline(Generic[M]):
             raise ConfigError(f"{self.name}: retry_count names {self.retry_count!r}, no field of its Struct")
         declared.add(self)
 
-    def enqueue(self, message: M, delay: float = 0, db: Connection | None = None) -> None:
+    def enqueue(self, message: M, delay: float = 0, db: "Connection | Session | None" = None) -> None:
         """Send a message, now or in `delay` seconds. With `db`, if and only if that transaction commits."""
         self.enqueue_bodies([self.codec.encode(message)], delay, db)
 
-    def enqueue_many(self, messages: Iterable[M], delay: float = 0, db: Connection | None = None) -> None:
+    def enqueue_many(
+        self, messages: Iterable[M], delay: float = 0, db: "Connection | Session | None" = None
+    ) -> None:
         self.enqueue_bodies(map(self.codec.encode, messages), delay, db)
 
-    async def enqueue_async(self, message: M, delay: float = 0, db: Connection | None = None) -> None:
+    async def enqueue_async(
+        self, message: M, delay: float = 0, db: "Connection | Session | None" = None
+    ) -> None:
         await self.enqueue_many_async([message], delay, db)
 
     async def enqueue_many_async(
-        self, messages: Iterable[M], delay: float = 0, db: Connection | None = None
+        self, messages: Iterable[M], delay: float = 0, db: "Connection | Session | None" = None
     ) -> None:
         await in_thread(partial(self.enqueue_many, list(messages), delay, db))
 
-    def enqueue_bodies(self, bodies: Iterable[bytes], delay: float = 0, db: Connection | None = None) -> None:
+    def enqueue_bodies(
+        self, bodies: Iterable[bytes], delay: float = 0, db: "Connection | Session | None" = None
+    ) -> None:
         checked, delay = list(map(self.vetted, bodies)), checked_delay(delay)
         if checked and db is None:
             self.source.send(checked, delay)
         elif checked and db is not None:
-            outbox.write(db, self.source, checked, delay)
+            outbox.write(db if isinstance(db, Connection) else db.connection(), self.source, checked, delay)
 
     def vetted(self, body: bytes) -> bytes:
         """Raise `BadMessage` if the source cannot carry it, before it can block the outbox."""

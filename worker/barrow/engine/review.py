@@ -1,6 +1,7 @@
 """The reviewer: turns each failure into an outcome, and does what has to come before that is stored."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
@@ -8,10 +9,11 @@ import structlog
 from msgspec.structs import replace
 
 from barrow.database import database
+from barrow.database.transactions import Owner, current_owner
 from barrow.engine.holdings import Holdings
-from barrow.engine.jobs import Claim, Job
+from barrow.engine.jobs import Claim, Job, current_job
 from barrow.engine.outages import outlast, wait_out
-from barrow.engine.outcomes import Dead, Outcome, Retry, decide, describe, is_outage, trace, unwrap
+from barrow.engine.outcomes import Dead, Outcome, Retry, TimedOut, decide, describe, is_outage, trace, unwrap
 from barrow.engine.pipeline import Pipeline
 from barrow.engine.quarantine import FATAL_CRASHES
 from barrow.engine.threads import in_thread
@@ -19,19 +21,21 @@ from barrow.errors import Busy, Unavailable
 
 log = structlog.get_logger()
 
+_LOCK_SECONDS = 5
+
 
 async def review(pipeline: Pipeline[Any], holdings: Holdings) -> None:
     outages: set[str] = set()
-    one_at_a_time = anyio.Lock()
+    burials = anyio.Semaphore(min(pipeline.concurrency, 4))
 
     async def sit_out(outage: Unavailable) -> None:
         with holdings.closed():
-            await wait_out(outage, lambda: in_thread(outage.probe or bool, abandon=True))
+            await wait_out(outage, partial(in_thread, _probe, outage, abandon=True))
         outages.remove(outage.store)
 
     async def bury(claim: Claim, job: Job[Any], dead: Dead) -> None:
-        async with one_at_a_time:
-            holdings.conclude(claim, await _run_on_dead(pipeline, job, dead))
+        async with burials:
+            holdings.conclude(claim, await _run_on_dead(pipeline, claim, job, dead))
 
     async with anyio.create_task_group() as tasks:
         while True:
@@ -49,6 +53,14 @@ async def review(pipeline: Pipeline[Any], holdings: Holdings) -> None:
             await anyio.lowlevel.checkpoint()
 
 
+def _probe(outage: Unavailable) -> None:
+    try:
+        if outage.probe:
+            outage.probe()
+    except Exception as error:
+        raise Unavailable(outage.store, error) from error
+
+
 def _job_of(pipeline: Pipeline[Any], claim: Claim) -> Job[Any] | None:
     # Past the limit of crashes, it is reading the message or `on_dead` that kills the process.
     if claim.crashes > FATAL_CRASHES + 1:
@@ -59,43 +71,57 @@ def _job_of(pipeline: Pipeline[Any], claim: Claim) -> Job[Any] | None:
 
 
 def _judge(pipeline: Pipeline[Any], claim: Claim, job: Job[Any] | None, error: BaseException) -> Outcome:
-    outcome = decide(error, claim.attempt, claim.retry or pipeline.retry)
-    fields: dict[str, object] = {"id": job.id if job else claim.id, "attempt": claim.attempt}
-    # These hooks run on a message that the handler may have spoiled. The outcome is stored regardless.
+    fields: dict[str, object] = {}
+    outcome: Outcome | None = None
+    # The retry policy and the hooks are a user's code. Whatever they do, an outcome is stored.
     try:
-        if job and pipeline.log_fields:
-            fields |= pipeline.log_fields(job.message)
+        outcome = decide(error, claim.attempt, claim.retry or pipeline.retry)
         if job and isinstance(outcome, Retry) and outcome.spent:
             outcome = replace(outcome, body=pipeline.body_for_retry(claim, job))
+        if job and pipeline.log_fields:
+            fields |= pipeline.log_fields(job.message)
     except Exception as problem:
         fields["problem"] = describe(problem)
+        outcome = outcome or Dead(describe(error), trace(error))
+    line = log.bind(**{str(key): fields[key] for key in fields}).bind(
+        id=(job or claim).id, attempt=claim.attempt
+    )
 
     match outcome:
         case Retry(spent=True):
-            log.warning(
-                "job failed", **fields, retry_in=outcome.after, error=outcome.error, exception=trace(error)
-            )
+            line.warning("job failed", retry_in=outcome.after, error=outcome.error, exception=trace(error))
         case Dead():
-            log.error("job is dead", **fields, error=outcome.error, exception=outcome.traceback)
+            line.error("job is dead", error=outcome.error, exception=outcome.traceback)
         case Retry():
-            log.debug("job postponed", **fields, retry_in=outcome.after, reason=outcome.error)
+            line.debug("job postponed", retry_in=outcome.after, reason=outcome.error)
         case _ if not is_outage(error):
-            log.info("job interrupted", **fields, reason=str(error))
+            line.info("job interrupted", reason=str(error))
     return outcome
 
 
-async def _run_on_dead(pipeline: Pipeline[Any], job: Job[Any], dead: Dead) -> Dead:
+async def _run_on_dead(pipeline: Pipeline[Any], claim: Claim, job: Job[Any], dead: Dead) -> Dead:
+    owner = Owner(claim.worker, max(pipeline.timeout, 2 * _LOCK_SECONDS))
+    current_owner.set(owner)
+    current_job.set(job)
+
     def run() -> None:
         assert pipeline.on_dead
-        with database().transaction(lock_timeout=5) as db:
+        with database().transaction(lock_timeout=_LOCK_SECONDS) as db:
             pipeline.on_dead(job, dead.error, db)
+
+    async def attempt() -> None:
+        with anyio.move_on_after(owner.timeout):
+            return await in_thread(run, abandon=True)
+        owner.interrupted = True
+        await in_thread(database().cut, [owner], abandon=True)
+        raise TimedOut(f"still running after {owner.timeout:g} s")
 
     while True:
         try:
-            await outlast(lambda: in_thread(run, abandon=True))
+            await outlast(attempt)
         except Busy:
             continue
-        except Exception as error:
-            log.error("on_dead failed", id=job.id, attempt=job.attempt, exception=trace(error))
+        except (Exception, SystemExit) as error:
+            log.error("on_dead failed", error=describe(error), exception=trace(error))
             return replace(dead, error=f"{dead.error} (and on_dead failed: {describe(error)})")
         return dead

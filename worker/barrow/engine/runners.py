@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any
 
 import anyio
+import trio
 
 from barrow.database.transactions import current_owner
 from barrow.engine import hook
@@ -28,6 +29,7 @@ async def run_coroutines(
     """Run an `async def` handler."""
     handler = hook.around_coroutine(handler, pipeline.name)
 
+    @trio.lowlevel.enable_ki_protection  # Ctrl-C is for the program that serves, and no error of a job
     async def take_turn(slot: Slot) -> None:
         inherited = copy_context()
         started = awake_since = perf_counter()

@@ -44,7 +44,8 @@ async def watch(
             stopped = {}
             for slot, claims in running.items():
                 reasons = [reason_to_stop(claim, now) for claim in claims]
-                if any(reasons) and not slot.interrupted:
+                # A thread may have moved on to its next job just as its slot was interrupted.
+                if (any(reasons) or slot.interrupted) and not all(claim.interruption for claim in claims):
                     _interrupt(slot, claims, reasons)
                     stopped[slot] = claims
             if stopped:
@@ -69,7 +70,8 @@ def _drop_revoked(consumer: Consumer, holdings: Holdings) -> None:
 def _interrupt(slot: Slot, claims: list[Claim], reasons: list[BaseException | None]) -> None:
     for claim, reason in zip(claims, reasons, strict=True):
         blameless = isinstance(reason, TimedOut) and len(claims) > 1 and claim is not slot.current
-        claim.interruption = Rerun(company=1) if blameless else reason or Rerun(claim.company)
+        if claim.interruption is None:
+            claim.interruption = Rerun(company=1) if blameless else reason or Rerun(claim.company)
     slot.interrupted = True
     if slot.scope:
         slot.scope.cancel()
