@@ -15,6 +15,8 @@ from sqlalchemy import (
     extract,
     func,
     literal,
+    literal_column,
+    or_,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.types import UserDefinedType
@@ -39,6 +41,34 @@ def epoch_seconds(db: Connection) -> ColumnElement[float]:
     if db.dialect.name == "postgresql":
         return cast(extract("epoch", func.clock_timestamp()), Double)
     return cast((func.julianday("now") - _UNIX_EPOCH_JULIAN_DAY) * 86400, Double)
+
+
+class AnyText(UserDefinedType[str]):
+    """An application's column for text. PostgreSQL gets it untyped, so it may be an enum, a uuid or JSON."""
+
+    cache_ok = True
+
+    def get_col_spec(self, **_: object) -> str:
+        return "TEXT"
+
+
+class Flag(UserDefinedType[bool]):
+    """An application's yes or no. As untyped text, 0 and 1 suit a boolean, a number and a bit alike."""
+
+    cache_ok = True
+
+    def get_col_spec(self, **_: object) -> str:
+        return "BOOLEAN"
+
+    def bind_processor(self, dialect: Dialect) -> Callable[[bool | None], str | None]:
+        return lambda flag: None if flag is None else str(int(flag))
+
+    def result_processor(self, dialect: Dialect, coltype: object) -> Callable[[object], bool]:
+        return lambda stored: stored not in (None, 0, "0")
+
+
+def is_off(flag: ColumnElement[bool]) -> ColumnElement[bool]:
+    return or_(flag.is_(None), flag == literal_column("'0'"))
 
 
 class Timestamp(UserDefinedType[datetime]):

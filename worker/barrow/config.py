@@ -23,6 +23,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     redis_url: str = "redis://127.0.0.1:6379/0"
     database_url: str | None = None
+    tables: str | None = None  # barrow_domain.names reads the file
     pipelines: tuple[str, ...] = ("reports",)
     grace_seconds: Seconds = 25
     lease_seconds: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 6

@@ -36,7 +36,9 @@ def find(db: Connection, keys: Collection[Key]) -> dict[Key, Row]:
     found = select(c.allocation_id, c.period, c.id, c.status, *numbers)
     last_first = found.where(one_of(db, keys, c.allocation_id, c.period)).order_by(c.id.desc())
     return {
-        Key(allocation_id, period): Row(row_id, version, Sales(int(n), int(fen)), status == Status.COMPLETED)
+        Key(int(allocation_id), period): Row(
+            row_id, int(version), Sales(int(n), int(fen)), status == Status.COMPLETED
+        )
         for allocation_id, period, row_id, status, version, n, fen in db.execute(last_first)
     }
 
@@ -99,7 +101,7 @@ def _insert(db: Connection, period: str, totals: Mapping[Key, Sales], now: datet
         c.period: literal(period),
         c.period_start: literal(periods.start(period, now.tzinfo), Timestamp),
         c.period_end: literal(periods.end(period, now.tzinfo), Timestamp),
-        c.status: literal(Status.ACTIVE.value),
+        c.status: literal(Status.ACTIVE.value, c.status.type),
         c.version: literal(1),
         c.updated_at: literal(now, Timestamp),
     }

@@ -15,8 +15,10 @@ from sqlalchemy import (
     Table,
     Text,
 )
+from sqlalchemy.schema import conv
 
-from barrow_domain.dialects import Timestamp
+from barrow_domain.dialects import AnyText, Timestamp
+from barrow_domain.names import naming
 
 
 class BusinessTables(NamedTuple):
@@ -27,9 +29,8 @@ class BusinessTables(NamedTuple):
 
 @cache
 def tables() -> BusinessTables:
-    stats = Table(
+    stats = naming().table(
         "tb_shop_series_commission_stats",
-        MetaData(),
         Column("id", BigInteger().with_variant(Integer, "sqlite"), key="id", primary_key=True),
         Column("allocation_id", BigInteger, key="allocation_id", nullable=False),
         Column("period", Text, key="period", nullable=False),
@@ -37,11 +38,11 @@ def tables() -> BusinessTables:
         Column("period_end", Timestamp, key="period_end", nullable=False),
         Column("total_count", BigInteger, key="total_count", nullable=False),
         Column("total_amount", BigInteger, key="total_amount", nullable=False),
-        Column("status", Text, key="status", nullable=False),
+        Column("status", AnyText, key="status", nullable=False),
         Column("version", BigInteger, key="version", nullable=False),
         Column("updated_at", Timestamp, key="updated_at"),
     )
-    Index(f"ix_{stats.name}_key", stats.c.allocation_id, stats.c.period, unique=True)
+    Index(conv(f"ix_{stats.name}_key"), stats.c.allocation_id, stats.c.period, unique=True)
     return BusinessTables(stats)
 
 

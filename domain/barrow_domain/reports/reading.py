@@ -93,7 +93,8 @@ def report_of(db: Connection, record_id: int, zone: tzinfo) -> Report:
         record.user_id,
         record.assessment_type_id,
         _in_zone(record.complete_time, zone),
-        [CategoryResult(*row) for row in rows],
+        # EF Core keeps decimals as text in SQLite.
+        [msgspec.convert(row, CategoryResult, strict=False, from_attributes=True) for row in rows],
     )
 
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from sqlalchemy import (
     BigInteger,
-    Boolean,
     Column,
     ColumnElement,
     Double,
@@ -16,10 +15,11 @@ from sqlalchemy import (
     Table,
     Text,
     false,
-    true,
 )
+from sqlalchemy.schema import conv
 
-from barrow_domain.dialects import Timestamp
+from barrow_domain.dialects import Flag, Timestamp, is_off
+from barrow_domain.names import naming
 
 
 class BusinessTables(NamedTuple):
@@ -31,26 +31,24 @@ class BusinessTables(NamedTuple):
 
     @property
     def not_deleted(self) -> ColumnElement[bool]:
-        return self.records.c.is_deleted.is_not(true())
+        return is_off(self.records.c.is_deleted)
 
 
 @cache
 def tables() -> BusinessTables:
-    metadata = MetaData()
-    business = BusinessTables(_records(metadata), _answers(metadata), _results(metadata))
+    business = BusinessTables(_records(), _answers(), _results())
     _index_for_listing(business)
     return business
 
 
-def _records(metadata: MetaData) -> Table:
-    return Table(
+def _records() -> Table:
+    return naming().table(
         "assessment_records",
-        metadata,
         Column("Id", BigInteger().with_variant(Integer, "sqlite"), key="id", primary_key=True),
         Column("UserId", BigInteger, key="user_id", nullable=False),
         Column("AssessmentTypeId", BigInteger, key="assessment_type_id", nullable=False),
         Column("Status", Integer, key="status", nullable=False),
-        Column("IsDeleted", Boolean, key="is_deleted", nullable=False, server_default=false()),
+        Column("IsDeleted", Flag, key="is_deleted", nullable=False, server_default=false()),
         Column("CreateTime", Timestamp, key="create_time", nullable=False),
         Column("UpdateTime", Timestamp, key="update_time"),
         Column("SubmitTime", Timestamp, key="submit_time"),
@@ -59,20 +57,18 @@ def _records(metadata: MetaData) -> Table:
     )
 
 
-def _answers(metadata: MetaData) -> Table:
-    return Table(
+def _answers() -> Table:
+    return naming().table(
         "assessment_answers",
-        metadata,
         Column("RecordId", BigInteger, key="record_id", primary_key=True),
         Column("QuestionId", BigInteger, key="question_id", primary_key=True),
         Column("AnswerValue", Integer, key="answer_value", nullable=False),
     )
 
 
-def _results(metadata: MetaData) -> Table:
-    return Table(
+def _results() -> Table:
+    return naming().table(
         "assessment_results",
-        metadata,
         Column("RecordId", BigInteger, key="record_id", primary_key=True),
         Column("CategoryId", BigInteger, key="category_id", primary_key=True),
         Column("Score", Numeric(18, 2, asdecimal=False), key="score", nullable=False),
@@ -93,7 +89,7 @@ def _index_for_listing(business: BusinessTables) -> None:
         "by_user": ("user_id",),
     }.items():
         Index(
-            f"ix_{records.name}_{purpose}",
+            conv(f"ix_{records.name}_{purpose}"),  # which is shortened if it has to be
             *(records.c[key] for key in keys),
             postgresql_where=business.not_deleted,
             sqlite_where=business.not_deleted,

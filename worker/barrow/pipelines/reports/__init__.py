@@ -60,6 +60,7 @@ def _build(settings: Settings) -> barrow.Pipeline[ReportMessage]:
         "periodic": [queue_stuck_records],
         "on_start": on_start,
         "on_dead": handler.on_dead,
+        "on_replay": _regenerate,
     }
     reports: barrow.Pipeline[ReportMessage]
     if isinstance(handler, OverHttp):
@@ -70,6 +71,14 @@ def _build(settings: Settings) -> barrow.Pipeline[ReportMessage]:
         )
         reports = transactional(handler.generate)
     return reports
+
+
+def _regenerate(messages: list[ReportMessage]) -> None:
+    """Replaying is a regeneration. A record that allows none gets a plain message, for a worker to judge."""
+    from barrow.pipelines.reports.operations import regenerate_many  # which imports this module
+
+    skipped = regenerate_many(message.record_id for message in messages).skipped
+    build().enqueue_many(ReportMessage(each.record_id) for each in skipped)
 
 
 def _record_ids(bodies: Iterable[bytes]) -> set[int]:
