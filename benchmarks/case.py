@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-Work = Literal["await", "return", "plain", "insert", "update", "pickup", "report", "commission"]
+Work = Literal["await", "return", "plain", "insert", "update", "pickup", "report", "commission", "cart"]
 Access = Literal["shared", "unshared", "batched", "sqlalchemy", "sqlalchemy-async", "driver"]
 
 HOT_ROWS = 100
@@ -23,6 +23,7 @@ class Case:
     added_latency_seconds: float = 0  # for each round trip to Redis and to the database
     queues: int = 1
     workers: int = 1
+    tenants: int = 0
     asynq: bool = False  # barrow's queues are Asynq's, not lists
 
     @property
@@ -33,7 +34,7 @@ class Case:
 
     @property
     def needs_database(self) -> bool:
-        return self.work in ("insert", "update", "report", "commission")
+        return self.work in ("insert", "update", "report", "commission", "cart")
 
     def fails_once(self, number: int) -> bool:
         return number % 100 < self.failure_percent

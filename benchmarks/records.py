@@ -40,6 +40,10 @@ def fault(db: Connection[Any], case: Case) -> str | None:
     elif case.work == "update":
         query = f"select sum(hits), sum(hits) filter (where hits <= {-(-case.jobs // HOT_ROWS)}) from hot"
         expected = (case.jobs, case.jobs)
+    elif case.work == "cart":
+        own_rows = 'select "CartId" from store_{0}."CartRecommendationsHistory" where "CartId" % {1} = {0}'
+        rows = " union all ".join(own_rows.format(tenant, case.tenants) for tenant in range(case.tenants))
+        query, expected = f'select count(*), count(distinct "CartId") from ({rows}) r', (case.jobs, case.jobs)
     elif case.work == "commission":
         query = "select sum(counted_count), sum(counted_amount) from barrow_commission_ledger"
         expected = (case.jobs, sum(range(case.jobs)))

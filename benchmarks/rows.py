@@ -10,8 +10,10 @@ from benchmarks.sides import (
     ARQ,
     BARROW,
     BARROW_ASYNQ,
+    BARROW_CARTS,
     BARROW_COMMISSION,
     BARROW_REPORTS,
+    BOTO3,
     BRPOP,
     BULLMQ,
     CELERY,
@@ -110,6 +112,18 @@ def commission_sync() -> Row:
     return Row("commission-sync", "The sync and the number of keys", [small, large], targets, commission.sync)
 
 
+def cart_history() -> Row:
+    cases = [Case("cart", concurrency=1, tenants=tenants) for tenants in (2, 200)]
+    few, many = (Entry(BARROW_CARTS, case, f"{case.tenants} tenants") for case in cases)
+    loops = [Entry(BOTO3, case, f"{case.tenants} tenants") for case in cases]
+    targets = [
+        Target(few, RATE, 2, loops[:1]),
+        Target(many, RATE, 2, loops[1:]),
+        Target(many, RATE, WITHIN_NOISE, [few]),
+    ]
+    return Row("cart-history", "Cart events, with 20 ms added to each SQS call", [few, many, *loops], targets)
+
+
 def memory() -> Row:
     small = Entry(BARROW, Case("await", jobs=50_000, concurrency=128), "50,000 jobs")
     large = Entry(BARROW, Case("await", jobs=1_000_000, concurrency=128), "a million jobs")
@@ -145,6 +159,7 @@ MAIN = [
     reports(),
     commission_tasks(),
     commission_sync(),
+    cart_history(),
     against_the_best(
         "enqueue-one", "Enqueue one at a time", _SENDING, measures.enqueue("one"), PYTHON_PEERS, {RATE: 1}
     ),

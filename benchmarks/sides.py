@@ -158,4 +158,10 @@ BARROW_COMMISSION = replace(
     producer=(sys.executable, "-m", "benchmarks.programs.recharges"),
 )
 
-PEERS = (BULLMQ, TASKIQ, DRAMATIQ, CELERY, ARQ, STREAQ, BRPOP)
+_BOTO3_LOOP = (sys.executable, "-m", "benchmarks.programs.boto3_loop")
+BOTO3 = replace(
+    BARROW, name="boto3", title="boto3 loop", worker=lambda _: [*_BOTO3_LOOP, "work"], producer=_BOTO3_LOOP
+)
+BARROW_CARTS = replace(BARROW, worker=lambda _: [BARROW_COMMAND, "run", "cart-history"], producer=_BOTO3_LOOP)
+
+PEERS = (BULLMQ, TASKIQ, DRAMATIQ, CELERY, ARQ, STREAQ, BRPOP, BOTO3)

@@ -16,7 +16,7 @@ import psutil
 import psycopg
 
 from barrow_domain.reports.definitions import DEMO_FILE
-from benchmarks import latency, records
+from benchmarks import latency, records, sqs
 from benchmarks.case import Case
 from benchmarks.sides import BARROW_COMMAND, HERE, NODE_PATH, Side
 from tests.support.processes import Process
@@ -35,7 +35,7 @@ class Stores:
     def __init__(self, cleanup: ExitStack) -> None:
         self._cleanup = cleanup
         self.redis = cleanup.enter_context(RedisServer())
-        for name in [name for name in os.environ if name.startswith("BARROW_")]:
+        for name in [name for name in os.environ if name.startswith(("BARROW_", "AWS_"))]:
             del os.environ[name]
         os.environ["BARROW_REDIS_URL"] = self.redis.url
 
@@ -80,6 +80,9 @@ class Trial:
             url = self._env["BARROW_DATABASE_URL"] = cleanup.enter_context(stores.new_database())
             self.db = cleanup.enter_context(psycopg.connect(url, autocommit=True))
             records.prepare(self.db, case)
+        if case.work == "cart":
+            self.sqs = cleanup.enter_context(sqs.serving())
+            self._env |= self.sqs.settings
 
     def produce(self, manner: str = "many", first: int = 0, stop: int | None = None) -> float:
         """Send these jobs with the side's own client. Returns the seconds that the sending took."""
@@ -113,6 +116,8 @@ class Trial:
 
     def unsettled(self) -> Iterator[int]:
         """For each queue in turn."""
+        if self.case.work == "cart":
+            return iter([self.sqs.unsettled])
         return (self.side.unsettled(self.redis, queue) for queue in self.case.queue_names)
 
     def runs(self) -> bytes:
