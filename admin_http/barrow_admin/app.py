@@ -1,4 +1,4 @@
-"""The Starlette application: the table's routes behind the token, and the probes."""
+"""The Starlette application: the probes and the sign-in, and all the rest behind the token."""
 
 from contextlib import suppress
 from typing import Any
@@ -8,51 +8,71 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 import barrow
-from barrow import catalog
 from barrow.database import database
 from barrow.database.schema import require_tables
-from barrow_admin import access, routes, stores
-from barrow_admin.endpoint import Endpoint
-from barrow_admin.envelope import Code, failure, success
+from barrow_admin import access, openapi, routes
+from barrow_admin.about import Served
+from barrow_admin.access import for_admins
+from barrow_admin.dashboard import BrowserPolicy, Dashboard
+from barrow_admin.endpoint import Endpoint, explain
+from barrow_admin.envelope import Code, Refusal, failure, success
 from barrow_admin.lingering import Linger
+from barrow_admin.metrics import Metrics
+from barrow_admin.stores import Stores
 
 
 class Sidecar:
     """The application, as the settings have it, with what the server must run beside it."""
 
     def __init__(self) -> None:
-        tokens = access.tokens()
-        self.pipelines = [item for item in catalog.load() if isinstance(item, barrow.Pipeline)]
-        for pipeline in self.pipelines:
+        keys = access.Keys(access.tokens())
+        self.served = Served.configured()
+        for pipeline in self.served.pipelines:
             _check(pipeline)
-        self.stores = stores.configured()
+        self.stores = Stores()
         self.draining = trio.Event()
-        probes = [Route("/livez", self._live), Route("/readyz", self._ready)]
+        dashboard = Dashboard(keys)
+        self._sections = routes.sections(self.served)
+        open_to_all = [
+            Route("/livez", self._live),
+            Route("/readyz", self._ready),
+            Route("/sign-in", dashboard.sign_in, methods=["GET", "POST"]),
+        ]
+        pages = [
+            Route("/", for_admins(dashboard.page)),
+            Route("/static/{file}", for_admins(dashboard.file)),
+            Route("/sign-out", for_admins(dashboard.sign_out), methods=["POST"]),
+            Route("/metrics", for_admins(Metrics(self.served, self.stores).serve)),
+            Route("/openapi.json", for_admins(self._describe)),
+        ]
         self.app = Starlette(
-            routes=[*probes, *self._api()],
+            routes=[*open_to_all, *pages, *self._api()],
             middleware=[
                 Middleware(Linger),
-                Middleware(access.RequireToken, tokens, {probe.path for probe in probes}),
+                Middleware(BrowserPolicy),
+                Middleware(access.RequireToken, keys, {route.path for route in open_to_all}),
             ],
-            exception_handlers={404: _no_route, 405: _wrong_method},
+            exception_handlers={404: _no_route, 405: _wrong_method, Refusal: explain},
         )
         self.app.router.redirect_slashes = False
 
     def _api(self) -> list[Route]:
-        by_name = {pipeline.name: pipeline for pipeline in self.pipelines}
         return [
             Route(
                 section.prefix + route.path,
-                Endpoint(route, section.role, self.stores[section.store], by_name).serve,
+                Endpoint(route, section, self.served, self.stores).serve,
                 methods=[route.method],
             )
-            for section in routes.sections(self.pipelines)
+            for section in self._sections
             for route in section.routes
         ]
+
+    async def _describe(self, _: Request) -> Response:
+        return JSONResponse(openapi.describe(self._sections, self.served))
 
     async def _live(self, _: Request) -> Response:
         return success(None)

@@ -1,6 +1,6 @@
 """Serving one route: check the role, parse, call the operation, render."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,10 +11,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 import barrow
-from barrow_admin.access import Role
+from barrow.catalog import Item
+from barrow.operations import jobs
+from barrow_admin import access
+from barrow_admin.about import Served
 from barrow_admin.envelope import Code, Refusal, failure, success
-from barrow_admin.routes import Route
-from barrow_admin.stores import Store
+from barrow_admin.routes import Route, Section
+from barrow_admin.stores import Store, Stores
 from barrow_domain.reports import errors as reports
 
 MAX_BODY_BYTES = 1024 * 1024
@@ -24,6 +27,9 @@ _CODES: dict[type, Code] = {
     barrow.BadMessage: Code.BAD_REQUEST,
     barrow.Busy: Code.BUSY,
     barrow.Unavailable: Code.STORE_DOWN,
+    jobs.NotRunning: Code.NOT_RUNNING,
+    jobs.EndedFirst: Code.ENDED_FIRST,
+    jobs.StillRunning: Code.STILL_RUNNING,
     reports.InvalidInput: Code.BAD_REQUEST,
     reports.NoRecordIds: Code.NO_RECORD_IDS,
     reports.NoDefinition: Code.NO_DEFINITION,
@@ -37,43 +43,55 @@ log = structlog.get_logger()
 
 
 class Endpoint:
-    def __init__(
-        self, route: Route[Any], role: Role, store: Store, pipelines: Mapping[str, barrow.Pipeline[Any]]
-    ) -> None:
+    def __init__(self, route: Route[Any], section: Section, served: Served, stores: Stores) -> None:
         self._route = route
-        self._role = role
-        self._store = store
-        self._pipelines = pipelines
+        self._section = section
+        self._served = served
+        self._stores = stores
         self._codec = barrow.Codec(route.request)
         self._slots = trio.CapacityLimiter(_THREADS)
 
     async def serve(self, request: Request) -> Response:
         try:
-            if request.auth < self._role:
-                raise Refusal(Code.ADMINS_ONLY, "the producer token opens no admin route")
-            arguments = self._from_path(request) | msgspec.structs.asdict(await self._parse(request))
-            return success(await self._store.call(partial(self._route.operation, **arguments), self._slots))
+            access.require(self._section.role, request)
+            named = [self._look_up(*parameter) for parameter in request.path_params.items()]
+            fields = msgspec.structs.asdict(await self._parse(request))
+            operation = partial(self._route.operation, *named, **fields)
+            return success(await self._store(named).call(operation, self._slots))
         except Exception as error:
-            return _explain(error, request)
+            return explain(request, error)
 
-    def _from_path(self, request: Request) -> dict[str, Any]:
-        arguments = dict(request.path_params)
-        if (name := arguments.pop("name", None)) is not None:
-            if name not in self._pipelines:
-                known = ", ".join(self._pipelines)
-                raise Refusal(Code.NO_QUEUE, f"no queue is named {name!r}: BARROW_PIPELINES gives {known}")
-            arguments["pipeline"] = self._pipelines[name]
-        return arguments
+    def _look_up(self, parameter: str, text: str) -> Any:
+        served = self._served
+        match parameter:
+            case "name":
+                return _one_named(text, "queue", [*served.pipelines, *served.timetables])
+            case "job":
+                return _one_named(text, "periodic job", served.periodic)
+        return text
+
+    def _store(self, named: list[Any]) -> Store:
+        if self._section.store == "source":
+            return self._stores.behind(named[:1] or self._served.pipelines)
+        return self._stores.named(self._section.store)
 
     async def _parse(self, request: Request) -> msgspec.Struct:
-        body = await _read_body(request)
+        body = await read_body(request)
         if self._route.method == "POST":
             return self._codec.decode(body or b"{}")
         # A form sends the filters that were left blank, too.
         return self._codec.convert({name: value for name, value in request.query_params.items() if value})
 
 
-async def _read_body(request: Request) -> bytes:
+def _one_named(name: str, kind: str, among: Sequence[Item]) -> Item:
+    for item in among:
+        if item.name == name:
+            return item
+    known = ", ".join(item.name for item in among) or "none"
+    raise Refusal(Code.NO_QUEUE, f"no {kind} is named {name!r}: BARROW_PIPELINES gives {known}")
+
+
+async def read_body(request: Request) -> bytes:
     # Starlette has a limit of its own, but answers in plain text.
     body = bytearray()
     try:
@@ -86,7 +104,7 @@ async def _read_body(request: Request) -> bytes:
     return bytes(body)
 
 
-def _explain(error: Exception, request: Request) -> Response:
+def explain(request: Request, error: Exception) -> Response:
     if isinstance(error, Refusal):
         return failure(error.code, str(error))
     for kind in type(error).__mro__:

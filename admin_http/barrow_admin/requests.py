@@ -5,7 +5,8 @@ from typing import Annotated
 
 import msgspec
 
-from barrow.operations import MAX_PAGE, MAX_PAGE_SIZE
+from barrow.operations.pages import MAX_PAGE, MAX_PAGE_SIZE
+from barrow_domain.commission import periods
 from barrow_domain.commission.values import Natural
 from barrow_domain.reports.definitions import Id
 from barrow_domain.reports.submission import Answer
@@ -18,6 +19,30 @@ class Nothing(msgspec.Struct, frozen=True):
 class Page(msgspec.Struct, frozen=True, rename="camel"):
     page: Annotated[int, msgspec.Meta(ge=1, le=MAX_PAGE)] = 1
     page_size: Annotated[int, msgspec.Meta(ge=1, le=MAX_PAGE_SIZE)] = 20
+
+
+class DeadFilter(Page, frozen=True):
+    id: str | None = None
+
+
+class DeadChoice(msgspec.Struct, frozen=True, rename="camel"):
+    """Exactly one of these."""
+
+    ids: Annotated[list[str], msgspec.Meta(min_length=1, max_length=MAX_PAGE_SIZE)] | None = None
+    oldest: Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)] | None = None
+    all: bool = False
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.ids, self.oldest, self.all))) != 1:
+            raise ValueError("give exactly one of ids, oldest and all")
+
+
+class Minutes(msgspec.Struct, frozen=True, rename="camel"):
+    minutes: Annotated[int, msgspec.Meta(ge=1, le=24 * 60)] = 60
+
+
+class PeriodPage(Page, frozen=True):
+    period: Annotated[str, msgspec.Meta(pattern=f"^{periods.PATTERN}$")] | None = None
 
 
 class NewRecord(msgspec.Struct, frozen=True, rename="camel"):

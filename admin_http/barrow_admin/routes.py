@@ -1,27 +1,37 @@
 """The API, as a table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
-from barrow import Pipeline, operations, settings
-from barrow.operations import DeadPage, Length, Queue
+from barrow.monitoring import history
+from barrow.operations import jobs, periodic, queues
+from barrow.operations.dead import DeadPage, Removal
+from barrow.operations.periodic import Schedule
+from barrow.operations.queues import Length, Queue, QueueDetail, Worker
 from barrow.pipelines import commission
+from barrow.pipelines.commission import listing
 from barrow.pipelines.commission.operations import StatsQuery
 from barrow.pipelines.reports import operations as reports
 from barrow.pipelines.reports.operations import BatchOutcome, RecordId
+from barrow_admin import dead
+from barrow_admin.about import About, Served
 from barrow_admin.access import Role
 from barrow_admin.requests import (
     Answers,
+    DeadChoice,
+    DeadFilter,
     ManyRecords,
+    Minutes,
     NewRecharge,
     NewRecord,
     Nothing,
     OneRecord,
     Page,
+    PeriodPage,
     RecordFilter,
 )
 from barrow_domain.reports.reading import RecordPage, RecordStatus, Report
@@ -33,7 +43,8 @@ A = TypeVar("A")
 class Route(Generic[A]):
     """`request` is a GET's query or a POST's body.
 
-    The operation is called with its fields, and with the `pipeline` that a {name} in the path names.
+    The operation is called with its fields, and with what the path names: a {name} is a pipeline, and a
+    {job} a periodic job. Its docstring describes the route in /openapi.json.
     """
 
     method: Literal["GET", "POST"]
@@ -49,28 +60,58 @@ class Section:
 
     prefix: str
     role: Role
-    store: Literal["redis", "database"]
+    store: Literal["redis", "database", "source"] | None
     routes: list[Route[Any]]
 
 
-def sections(pipelines: Sequence[Pipeline[Any]]) -> list[Section]:
-    queues = Section(
-        "/api/admin/queues",
-        Role.ADMIN,
-        "redis",
-        [
-            Route("GET", "", Nothing, list[Queue], partial(operations.queues, pipelines)),
-            Route("GET", "/{name}/length", Nothing, Length, operations.length),
-            Route("GET", "/{name}/dead", Page, DeadPage, operations.dead_messages),
-            Route("POST", "/{name}/pause", Nothing, Queue, operations.pause),
-            Route("POST", "/{name}/resume", Nothing, Queue, operations.resume),
-        ],
-    )
-    # By the setting, not by `pipelines`: a user's own `shop:reports` is named reports too.
-    served = {name.lower().replace("_", "-") for name in settings().pipelines}
+def sections(served: Served) -> list[Section]:
+    pipelines = served.pipelines
+    general = [
+        Section("/api/admin", Role.ADMIN, None, [Route("GET", "/about", Nothing, About, served.about)]),
+        Section(
+            "/api/admin",
+            Role.ADMIN,
+            "source",
+            [
+                Route("GET", "/queues", Nothing, list[Queue], partial(queues.queues, pipelines)),
+                Route("GET", "/workers", Nothing, list[Worker], partial(queues.workers, pipelines)),
+            ],
+        ),
+        Section(
+            "/api/admin",
+            Role.ADMIN,
+            "redis",
+            [
+                Route("GET", "/queues/{name}/history", Minutes, list[history.Minute], history.read),
+                Route(
+                    "GET", "/periodic", Nothing, list[Schedule], partial(periodic.schedules, served.periodic)
+                ),
+                Route("POST", "/periodic/{job}/trigger", Nothing, Schedule, periodic.trigger),
+            ],
+        ),
+    ]
     built_in = {"reports": _REPORTS, "commission": _COMMISSION}
-    return [queues, *(section for name, own in built_in.items() if name in served for section in own)]
+    own = [section for name in built_in if name in served.built_in for section in built_in[name]]
+    return [*general, _QUEUE, *own]
 
+
+_QUEUE = Section(
+    "/api/admin/queues/{name}",
+    Role.ADMIN,
+    "source",
+    [
+        Route("GET", "", Nothing, QueueDetail, queues.detail),
+        Route("GET", "/length", Nothing, Length, queues.length),
+        Route("POST", "/pause", Nothing, Queue, queues.pause),
+        Route("POST", "/resume", Nothing, Queue, queues.resume),
+        Route("GET", "/dead", DeadFilter, DeadPage, dead.messages),
+        Route("POST", "/dead/replay", DeadChoice, Removal, dead.replay),
+        Route("POST", "/dead/discard", DeadChoice, Removal, dead.discard),
+        Route("GET", "/delayed", Page, jobs.JobPage, jobs.delayed),
+        Route("GET", "/running", Page, jobs.JobPage, jobs.running),
+        Route("POST", "/running/{id:path}/cancel", Nothing, jobs.Stopped, jobs.cancel),
+    ],
+)
 
 _COMMISSION = [
     Section(
@@ -81,6 +122,12 @@ _COMMISSION = [
             Route("POST", "/recharge", NewRecharge, commission.Accepted, commission.recharge),
             Route("GET", "/stats", StatsQuery, commission.Stats, commission.stats),
         ],
+    ),
+    Section(
+        "/api/admin/commission",
+        Role.ADMIN,
+        "database",
+        [Route("GET", "/totals", PeriodPage, listing.TotalsPage, listing.totals)],
     ),
 ]
 

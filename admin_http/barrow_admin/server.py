@@ -25,10 +25,10 @@ async def serve(sidecar: Sidecar) -> None:
         config = _config()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_obey, signals, sidecar.draining, nursery.cancel_scope)
-            for store in sidecar.stores.values():
+            for store in sidecar.stores.watched.values():
                 nursery.start_soon(store.watch)
             if barrow.settings().database_url:
-                nursery.start_soon(barrow.relay_outbox, *sidecar.pipelines)
+                nursery.start_soon(barrow.relay_outbox, *sidecar.served.pipelines)
             app = cast(ASGIFramework, sidecar.app)
             await hypercorn.trio.serve(app, config, shutdown_trigger=sidecar.draining.wait)
             nursery.cancel_scope.cancel()

@@ -1,9 +1,9 @@
 """Blocking calls to a store, made so that a dead store costs only its own callers, and only seconds."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import trio
 from redis import ResponseError
@@ -28,7 +28,7 @@ class Store:
     """
 
     def __init__(self, name: str, ping: Callable[[], object]) -> None:
-        self._name = name
+        self.name = name
         self._ping = ping
         self._calls: set[trio.CancelScope] = set()
 
@@ -58,14 +58,25 @@ class Store:
         raise self._silence()
 
     def _silence(self) -> barrow.Unavailable:
-        return barrow.Unavailable(self._name, "it does not answer")
+        return barrow.Unavailable(self.name, "it does not answer")
 
 
-def configured() -> dict[str, Store]:
-    stores = {"redis": Store(redis.STORE, _ping_redis)}
-    if barrow.settings().database_url:
-        stores["database"] = Store(transactions.STORE, _ping_database)
-    return stores
+class Stores:
+    """The stores that the settings name. A call that needs none of them has only its own time limits."""
+
+    def __init__(self) -> None:
+        self.watched = {"redis": Store(redis.STORE, _ping_redis)}
+        if barrow.settings().database_url:
+            self.watched["database"] = Store(transactions.STORE, _ping_database)
+        self._unwatched = Store("the queue", lambda: None)
+
+    def named(self, name: str | None) -> Store:
+        return self.watched.get(name or "", self._unwatched)
+
+    def behind(self, pipelines: Iterable[barrow.Pipeline[Any]]) -> Store:
+        """A source outside Redis keeps its records in the database."""
+        in_redis = any(pipeline.source.store == redis.STORE for pipeline in pipelines)
+        return self.named("redis" if in_redis else "database")
 
 
 def _ping_redis() -> None:

@@ -2,7 +2,7 @@
 
 import click
 
-from barrow.cli import dev, enqueue, migrate, queues, reports, tenants, worker
+from barrow.cli import dead, dev, enqueue, jobs, migrate, queues, reports, tenants, worker
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -19,6 +19,10 @@ main.add_command(enqueue.enqueue)
 main.add_command(queues.status)
 main.add_command(queues.pause)
 main.add_command(queues.resume)
-main.add_command(queues.dead)
+main.add_command(dead.dead)
+main.add_command(jobs.running)
+main.add_command(jobs.delayed)
+main.add_command(jobs.cancel)
+main.add_command(jobs.periodic)
 main.add_command(reports.reports)
 main.add_command(tenants.tenant)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from barrow.errors import BarrowError, Unavailable
+from barrow_domain.toml_file import BadFile
 
 _ADDRESSES = {"Redis": "BARROW_REDIS_URL", "the database": "BARROW_DATABASE_URL"}
 
@@ -18,7 +19,7 @@ class Command(click.Command):
         try:
             _start_logging()
             return super().invoke(ctx)
-        except BarrowError as error:
+        except (BarrowError, BadFile) as error:
             raise _mistake(error) from None
         except ExceptionGroup as group:
             if group.split(BarrowError)[1] is not None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import click
 
 import barrow
-from barrow.cli.dev import demo_commission, demo_cart_history, demo_reports
+from barrow.cli.dev import demo_cart_history, demo_commission, demo_reports
 from barrow.cli.dev.sidecar import Sidecar
 
 Show = Callable[[Sidecar], Awaitable[None]]

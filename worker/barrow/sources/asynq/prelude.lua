@@ -129,7 +129,7 @@ end
 local function file_archive(kind)
   local function agree() return redis.call('HLEN', filed) == redis.call('ZCARD', archived) end
   local function scan(command, key)
-    local step = redis.call(command, key, redis.call('HGET', own .. 'filing', command) or 0, 'COUNT', 1000)
+    local step = redis.call(command, key, redis.call('HGET', own .. 'filing', command) or 0, 'COUNT', 200)
     redis.call('HSET', own .. 'filing', command, step[1])
     return step[2]
   end

@@ -20,6 +20,9 @@ class DeadList:
     def page(self, offset: int, limit: int) -> list[DeadLetter]:
         return self._with_causes(ask(self._key, "dead_letters", offset, limit), Counter())
 
+    def oldest(self, limit: int) -> list[DeadLetter]:
+        return self._with_causes(ask(self._key, "oldest_dead", limit), Counter(), oldest_first=True)
+
     def find(self, ids: Collection[str]) -> list[DeadLetter]:
         """Reads from the newest, a step at a time, until it has them all."""
         found: dict[str, DeadLetter] = {}
@@ -34,8 +37,10 @@ class DeadList:
         action = "replay" if replay else "discard"
         return int(ask(self._key, "remove_dead", action, *(field for three in fields for field in three)))
 
-    def _with_causes(self, bodies: list[bytes], seen: Counter[str]) -> list[DeadLetter]:
-        """Equal bodies take their causes newest first. `seen` counts those that had theirs already."""
+    def _with_causes(
+        self, bodies: list[bytes], seen: Counter[str], *, oldest_first: bool = False
+    ) -> list[DeadLetter]:
+        """Equal bodies take their causes in order. `seen` counts those that had theirs already."""
         if not bodies:
             return []
         causes = f"{{{self._key}}}:causes"
@@ -43,7 +48,8 @@ class DeadList:
         with reaching(key=self._key) as server:
             fields = []
             for digest, copies in zip(digests, server.hmget(causes, digests), strict=True):
-                fields.append(f"{digest}:{int(copies or 0) - seen[digest]}")
+                copy = seen[digest] + 1 if oldest_first else int(copies or 0) - seen[digest]
+                fields.append(f"{digest}:{copy}")
                 seen[digest] += 1
             return list(map(_letter, bodies, digests, server.hmget(causes, fields)))
 

@@ -52,6 +52,9 @@ class RedisList:
     def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
         return DeadList(self.key).page(offset, limit)
 
+    def oldest_dead(self, limit: int) -> list[DeadLetter]:
+        return DeadList(self.key).oldest(limit)
+
     def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
         return DeadList(self.key).find(ids)
 

@@ -1,12 +1,17 @@
 """A list that feeds itself one message per tick of a schedule, however many workers watch it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Literal
 
 import msgspec
 
+from barrow.engine.outcomes import Dead, Done, Outcome, Retry
 from barrow.engine.source import Consumer
+from barrow.errors import Unavailable
 from barrow.sources import redis
+from barrow.sources.leases.consumer import Outcomes
 from barrow.sources.redis_list.consumer import ListConsumer
 from barrow.sources.redis_list.entries import script
 from barrow.sources.redis_list.source import RedisList
@@ -14,16 +19,44 @@ from barrow.sources.redis_list.source import RedisList
 LatestTick = Callable[[datetime], datetime]
 
 
+class LastRun(msgspec.Struct, frozen=True, rename="camel"):
+    ended_at: datetime
+    outcome: Literal["done", "retried", "dead"]
+    error: str = ""
+
+
 class Timetable(RedisList):
     def __init__(self, name: str, latest_tick: LatestTick) -> None:
         super().__init__(f"barrow:periodic:{name}")
         self._latest_tick = latest_tick
+        self._last_run = f"{{{self.key}}}:last-run"
 
     def offer(self, now: datetime) -> None:
         """Queue the last tick up to `now`. It stands for all those that were missed."""
         tick = self._latest_tick(now)
         with redis.reaching(key=self.key) as server:
             script("timetable")(server, self.key, int(tick.timestamp()), msgspec.json.encode(tick))
+
+    def last_run(self) -> LastRun | None:
+        with redis.reaching(key=self.key) as server:
+            noted = server.get(self._last_run)
+        return msgspec.json.decode(noted, type=LastRun) if noted else None
+
+    def note(self, outcome: Outcome) -> None:
+        """Keep how a run ended. One that was handed back has not."""
+        now = datetime.now(UTC)
+        match outcome:
+            case Done():
+                run = LastRun(now, "done")
+            case Retry(error=error):
+                run = LastRun(now, "retried", error)
+            case Dead(error=error):
+                run = LastRun(now, "dead", error)
+            case _:
+                return
+        # The run is settled already, and failing here would have that repeated.
+        with suppress(Unavailable), redis.reaching(key=self.key) as server:
+            server.set(self._last_run, msgspec.json.encode(run))
 
     def consumer(self) -> Consumer:
         return _TimetableConsumer(self)
@@ -33,6 +66,11 @@ class _TimetableConsumer(ListConsumer):
     def __init__(self, timetable: Timetable) -> None:
         super().__init__(timetable.key, bare=False)
         self._timetable = timetable
+
+    def _settle(self, outcomes: Outcomes) -> None:
+        super()._settle(outcomes)
+        for _, outcome in outcomes:
+            self._timetable.note(outcome)
 
     def _upkeep(self) -> list[str]:
         with redis.reaching() as server:

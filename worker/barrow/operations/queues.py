@@ -1,19 +1,12 @@
-"""What an admin can do to any pipeline's queue, from the command line or the sidecar.
-
-Every function blocks, and raises `barrow.Unavailable` when the queue's store is down.
-"""
+"""A pipeline's counts and workers, and pausing it."""
 
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Any
 
 import msgspec
 import structlog
 
 from barrow import Pipeline
-
-MAX_PAGE = 2**31 - 1
-MAX_PAGE_SIZE = 1000
 
 log = structlog.get_logger()
 
@@ -25,6 +18,13 @@ class Queue(msgspec.Struct, frozen=True, rename="camel"):
     delayed: int
     dead: int
     paused: bool
+
+
+class QueueDetail(Queue, frozen=True):
+    """`oldestAgeSeconds` is null where the source cannot tell."""
+
+    oldest_age_seconds: float | None
+    workers: int
 
 
 class Length(msgspec.Struct, frozen=True, rename="camel"):
@@ -39,34 +39,27 @@ class Worker(msgspec.Struct, frozen=True, rename="camel"):
     running: int
 
 
-class DeadMessage(msgspec.Struct, frozen=True, rename="camel"):
-    """In `body`, a byte that is not UTF-8 is shown as \\xNN."""
-
-    id: str
-    body: str
-    error: str
-    traceback: str
-    attempt: int
-    crashes: int
-    died_at: datetime | None
-
-
-class DeadPage(msgspec.Struct, frozen=True, rename="camel"):
-    items: list[DeadMessage]
-    total: int
-    page: int
-    page_size: int
-
-
 def queues(pipelines: Iterable[Pipeline[Any]]) -> list[Queue]:
+    """Each pipeline's counts."""
     return [_queue(pipeline) for pipeline in pipelines]
 
 
+def detail(pipeline: Pipeline[Any]) -> QueueDetail:
+    """A pipeline's counts, how long its next message has waited, and how many workers it has."""
+    return QueueDetail(
+        **msgspec.structs.asdict(_queue(pipeline)),
+        oldest_age_seconds=pipeline.source.oldest_age(),
+        workers=len(pipeline.source.workers()),
+    )
+
+
 def length(pipeline: Pipeline[Any]) -> Length:
+    """How many messages are waiting."""
     return Length(pipeline.source.counts().waiting)
 
 
 def workers(pipelines: Iterable[Pipeline[Any]]) -> list[Worker]:
+    """The live workers, once for each pipeline that they run."""
     return [
         Worker(pipeline.name, worker.name, worker.host, worker.pid, worker.running)
         for pipeline in pipelines
@@ -74,30 +67,15 @@ def workers(pipelines: Iterable[Pipeline[Any]]) -> list[Worker]:
     ]
 
 
-def dead_messages(pipeline: Pipeline[Any], page: int, page_size: int) -> DeadPage:
-    """Newest first."""
-    items = [
-        DeadMessage(
-            letter.id,
-            letter.body.decode(errors="backslashreplace"),
-            letter.error,
-            letter.traceback,
-            letter.attempt,
-            letter.crashes,
-            letter.died_at,
-        )
-        for letter in pipeline.source.dead_letters((page - 1) * page_size, page_size)
-    ]
-    return DeadPage(items, pipeline.source.counts().dead, page, page_size)
-
-
 def pause(pipeline: Pipeline[Any]) -> Queue:
+    """Stop all workers from taking a pipeline's messages."""
     pipeline.source.set_paused(True)
     log.info("admin paused a pipeline", pipeline=pipeline.name)
     return _queue(pipeline)
 
 
 def resume(pipeline: Pipeline[Any]) -> Queue:
+    """Let workers take a paused pipeline's messages again."""
     pipeline.source.set_paused(False)
     log.info("admin resumed a pipeline", pipeline=pipeline.name)
     return _queue(pipeline)

@@ -1,0 +1,103 @@
+"""The dashboard: files that are served as they are, and signing in to them."""
+
+from base64 import b64encode
+from hashlib import sha256
+from importlib.resources import files
+from string import Template
+from urllib.parse import parse_qs
+
+import structlog
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from barrow_admin.access import Keys, Role
+from barrow_admin.endpoint import read_body
+from barrow_admin.envelope import success
+
+_FOLDER = files(__package__)
+_STATIC = {file.name: file.read_text("utf-8") for file in (_FOLDER / "static").iterdir()}
+_MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_INDEX = (_FOLDER / "index.html").read_text("utf-8")
+_SIGN_IN = Template((_FOLDER / "sign-in.html").read_text("utf-8"))
+
+# The sign-in is the one page that strangers get, so it carries its style and its icon inside it.
+_SIGN_IN_STYLE = _STATIC["theme.css"] + (_FOLDER / "sign-in.css").read_text("utf-8")
+_ICON = f"data:image/svg+xml;base64,{b64encode(_STATIC['icon.svg'].encode()).decode()}"
+
+_POLICY = {
+    "Content-Security-Policy": "; ".join(
+        [
+            "default-src 'none'",
+            "script-src 'self'",
+            f"style-src 'self' 'sha256-{b64encode(sha256(_SIGN_IN_STYLE.encode()).digest()).decode()}'",
+            "img-src 'self' data:",
+            "connect-src 'self'",
+            "form-action 'self'",
+            "base-uri 'none'",
+            "frame-ancestors 'none'",
+            "require-trusted-types-for 'script'",  # the browser refuses to parse any string as HTML
+        ]
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+log = structlog.get_logger()
+
+
+class Dashboard:
+    """Its links are relative, so a proxy may serve it under a prefix."""
+
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys
+
+    async def page(self, _: Request) -> Response:
+        return HTMLResponse(_INDEX)
+
+    async def file(self, request: Request) -> Response:
+        if (name := request.path_params["file"]) not in _STATIC:
+            raise HTTPException(404)
+        return Response(_STATIC[name], media_type=_MEDIA_TYPES[name.rpartition(".")[2]])
+
+    async def sign_in(self, request: Request) -> Response:
+        if request.method != "POST":
+            return _sign_in_form()
+        form = parse_qs((await read_body(request)).decode(errors="replace"))
+        client = request.client and request.client.host
+        if self._keys.role_of(form.get("token", [""])[0].strip().encode()) is not Role.ADMIN:
+            log.warning("a sign-in was refused", client=client)
+            return _sign_in_form("That is not the admin token.", 401)
+        log.info("admin signed in", client=client)
+        response = RedirectResponse("./", 303)
+        self._keys.cookie.set(request, response)
+        return response
+
+    async def sign_out(self, _: Request) -> Response:
+        log.info("admin signed out")
+        response = success(None)
+        self._keys.cookie.clear(response)
+        return response
+
+
+class BrowserPolicy:
+    """Middleware that tells a browser, on every answer, to run and fetch nothing but our own files."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_policy(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_POLICY)
+            await send(message)
+
+        await self._app(scope, receive, send_with_policy)
+
+
+def _sign_in_form(problem: str = "", status: int = 200) -> Response:
+    return HTMLResponse(_SIGN_IN.substitute(style=_SIGN_IN_STYLE, icon=_ICON, problem=problem), status)

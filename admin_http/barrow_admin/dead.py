@@ -1,0 +1,36 @@
+"""The operations on dead messages, fitted to one request each."""
+
+import time
+from typing import Any
+
+from barrow import Pipeline
+from barrow.operations import dead
+
+REQUEST_SECONDS = 5
+
+
+def messages(pipeline: Pipeline[Any], id: str | None, page: int, page_size: int) -> dead.DeadPage:
+    """Dead messages with their errors, newest first. With `id`, that one alone, and its whole body."""
+    return dead.find(pipeline, [id]) if id else dead.messages(pipeline, page, page_size)
+
+
+def replay(pipeline: Pipeline[Any], ids: list[str] | None, oldest: int | None, all: bool) -> dead.Removal:
+    """Queue dead messages again. If `remaining` is not 0, go on by sending it as `oldest`."""
+    return _remove(pipeline, "replay", ids, oldest)
+
+
+def discard(pipeline: Pipeline[Any], ids: list[str] | None, oldest: int | None, all: bool) -> dead.Removal:
+    """Delete dead messages for good. If `remaining` is not 0, go on by sending it as `oldest`."""
+    return _remove(pipeline, "discard", ids, oldest)
+
+
+def _remove(
+    pipeline: Pipeline[Any], action: dead.Action, ids: list[str] | None, oldest: int | None
+) -> dead.Removal:
+    if ids:
+        return dead.remove_chosen(pipeline, action, ids)
+    deadline = time.monotonic() + REQUEST_SECONDS
+    for removal in dead.remove_oldest(pipeline, action, oldest):
+        if removal.count and time.monotonic() > deadline:
+            break
+    return removal

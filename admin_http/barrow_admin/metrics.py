@@ -1,0 +1,89 @@
+"""The queues as Prometheus metrics, read afresh for each scrape. What cannot be read is left out, not 0."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+import trio
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from starlette.requests import Request
+from starlette.responses import Response
+
+import barrow
+from barrow.engine import outages
+from barrow.operations.queues import QueueDetail, detail
+from barrow.sources.redis_list.timetable import LastRun
+from barrow_admin.about import Served
+from barrow_admin.stores import Stores
+
+T = TypeVar("T")
+
+_SCRAPE_SECONDS = 6  # Prometheus gives up after 10
+_THREADS = 16
+_STATES = ("waiting", "running", "delayed", "dead")
+
+
+class Metrics:
+    def __init__(self, served: Served, stores: Stores) -> None:
+        self._served, self._stores = served, stores
+        self._slots = trio.CapacityLimiter(_THREADS)
+
+    async def serve(self, _: Request) -> Response:
+        pipelines = [*self._served.pipelines, *self._served.timetables]
+        scrape = _Scrape([pipeline.name for pipeline in pipelines])
+        with trio.move_on_after(_SCRAPE_SECONDS):
+            async with trio.open_nursery() as reads:
+                for pipeline in pipelines:
+                    reads.start_soon(self._read, pipeline, partial(detail, pipeline), scrape.queues)
+                for job in self._served.periodic:
+                    reads.start_soon(self._read, job.pipelines()[0], job.timetable.last_run, scrape.runs)
+        scrape.stores = {store.name: outages.is_down(store.name) for store in self._stores.watched.values()}
+        return Response(generate_latest(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def _read(self, pipeline: barrow.Pipeline[Any], read: Callable[[], T], into: dict[str, T]) -> None:
+        with suppress(barrow.BarrowError):
+            into[pipeline.name] = await self._stores.behind([pipeline]).call(read, self._slots)
+
+
+@dataclass(eq=False)
+class _Scrape(Collector):
+    names: list[str]
+    queues: dict[str, QueueDetail] = field(default_factory=dict)
+    runs: dict[str, LastRun | None] = field(default_factory=dict)
+    stores: dict[str, bool] = field(default_factory=dict)
+
+    def collect(self) -> Iterator[Metric]:
+        messages = GaugeMetricFamily("barrow_queue_messages", "By state.", labels=["pipeline", "state"])
+        for name, queue in self.queues.items():
+            for state in _STATES:
+                messages.add_metric([name, state], getattr(queue, state))
+        yield messages
+
+        read = {name: name in self.queues for name in self.names}
+        yield _gauge("barrow_queue_up", "1 if the queue could be read.", read)
+        for attribute, meaning in {
+            "oldest_age_seconds": "How long the next message has waited.",
+            "paused": "1 while an admin has paused it.",
+            "workers": "Live workers.",
+        }.items():
+            values = {name: getattr(queue, attribute) for name, queue in self.queues.items()}
+            yield _gauge(f"barrow_queue_{attribute}", meaning, values)
+
+        runs = {name: run for name, run in self.runs.items() if run}
+        ended = {name: run.ended_at.timestamp() for name, run in runs.items()}
+        yield _gauge("barrow_periodic_last_run_timestamp_seconds", "When the last run ended.", ended)
+        failed = {name: run.outcome != "done" for name, run in runs.items()}
+        yield _gauge("barrow_periodic_last_run_failed", "1 if the last run failed.", failed)
+        yield _gauge("barrow_store_down", "1 while the store does not answer.", self.stores, label="store")
+
+
+def _gauge(name: str, meaning: str, values: dict[str, Any], label: str = "pipeline") -> Metric:
+    gauge = GaugeMetricFamily(name, meaning, labels=[label])
+    for labelled, value in values.items():
+        if value is not None:
+            gauge.add_metric([labelled], value)
+    return gauge

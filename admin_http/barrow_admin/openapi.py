@@ -1,0 +1,85 @@
+"""The route table as an OpenAPI document, made from the very types that parse and render."""
+
+import inspect
+from typing import Any
+
+import msgspec
+from starlette.routing import compile_path
+
+from barrow_admin.about import VERSION, Served
+from barrow_admin.access import Role
+from barrow_admin.envelope import Code
+from barrow_admin.routes import Route, Section
+
+Schema = dict[str, Any]
+
+_LENIENCY = "Requests may spell field and query names in any letter case, and may quote numbers."
+
+
+def describe(sections: list[Section], served: Served) -> Schema:
+    table = [(section, route) for section in sections for route in section.routes]
+    types = list(dict.fromkeys(kind for _, route in table for kind in (route.request, route.answer)))
+    found, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    schemas = dict(zip(types, found, strict=True))
+    names = {
+        "name": [pipeline.name for pipeline in (*served.pipelines, *served.timetables)],
+        "job": [job.name for job in served.periodic],
+    }
+    paths: dict[str, Schema] = {}
+    for section, route in table:
+        _, path, parameters = compile_path(section.prefix + route.path)
+        operation = _operation(path, section.role, route, schemas[route.answer])
+        operation["parameters"] = [_in_path(name, names.get(name)) for name in parameters]
+        request = components[schemas[route.request]["$ref"].rpartition("/")[2]]
+        if route.method == "GET":
+            operation["parameters"] += [_in_query(name, request) for name in request["properties"]]
+        elif request["properties"]:
+            operation["requestBody"] = {"required": True, **_json(schemas[route.request])}
+        paths.setdefault(path, {})[route.method.lower()] = operation
+    error = _envelope({"enum": list(map(int, Code))}, {"type": "null"})
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "barrow", "version": VERSION, "description": _LENIENCY},
+        "paths": paths,
+        "components": {
+            "schemas": components | {"Error": error},
+            "securitySchemes": {role.name.lower(): {"type": "http", "scheme": "bearer"} for role in Role},
+        },
+    }
+
+
+def _operation(path: str, least: Role, route: Route[Any], answer: Schema) -> Schema:
+    words = [word for word in path.split("/")[2:] if word != "admin"]
+    error = _json({"$ref": "#/components/schemas/Error"})
+    return {
+        "operationId": "_".join([route.method.lower(), *(word.strip("{}") for word in words)]),
+        "tags": words[:1],
+        "description": inspect.getdoc(getattr(route.operation, "func", route.operation)) or "",
+        "security": [{role.name.lower(): []} for role in Role if role >= least],
+        "responses": {
+            "200": {"description": "Success.", **_json(_envelope({"const": 0}, answer))},
+            "4XX": {"description": "Refused: `message` names the cause.", **error},
+            "5XX": {"description": "A store is down, or the request failed.", **error},
+        },
+    }
+
+
+def _in_path(name: str, choices: list[str] | None) -> Schema:
+    schema = {"type": "string", "enum": choices} if choices else {"type": "string"}
+    return {"name": name, "in": "path", "required": True, "schema": schema}
+
+
+def _in_query(name: str, request: Schema) -> Schema:
+    field = request["properties"][name]
+    # A query says "none" by leaving the name out.
+    schema = next(option for option in field.get("anyOf", [field]) if option.get("type") != "null")
+    return {"name": name, "in": "query", "required": name in request["required"], "schema": schema}
+
+
+def _envelope(code: Schema, data: Schema) -> Schema:
+    fields = {"code": {"type": "integer", **code}, "message": {"type": "string"}, "data": data}
+    return {"type": "object", "properties": fields, "required": list(fields)}
+
+
+def _json(schema: Schema) -> Schema:
+    return {"content": {"application/json": {"schema": schema}}}

@@ -1,0 +1,117 @@
+"""`barrow dead`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import barrow
+from barrow.cli.command import Command, explaining_refusals
+from barrow.cli.options import json_option, page_option, page_size_option, pipeline_argument, queue_named
+from barrow.cli.output import cell, print_json, print_page_end
+
+if TYPE_CHECKING:
+    from barrow.operations.dead import Action, DeadMessage
+
+_id_option = click.option("--id", "ids", multiple=True, metavar="ID", help="This message. May be repeated.")
+_all_option = click.option("--all", "everything", is_flag=True, help="All that are dead now, oldest first.")
+
+
+@click.group()
+def dead() -> None:
+    """Messages that failed for good."""
+
+
+@dead.command("list", cls=Command)
+@pipeline_argument
+@_id_option
+@page_option
+@page_size_option
+@json_option
+def list_dead(name: str, ids: tuple[str, ...], page: int, page_size: int, as_json: bool) -> None:
+    """Show dead messages with their errors, newest first.
+
+    --id and --json add the tracebacks.
+    """
+    from barrow.operations.dead import find, messages
+
+    pipeline = queue_named(name)
+    found = find(pipeline, ids) if ids else messages(pipeline, page, page_size)
+    if as_json:
+        print_json(found)
+        return
+    for message in found.items:
+        _print_message(message, with_traceback=bool(ids))
+    print_page_end(len(found.items), found.total, "dead messages", found.page, found.page_size)
+
+
+@dead.command(cls=Command)
+@pipeline_argument
+@_id_option
+@_all_option
+def replay(name: str, ids: tuple[str, ...], everything: bool) -> None:
+    """Queue dead messages again, with fresh attempts."""
+    _remove(name, "replay", ids, everything)
+
+
+@dead.command(cls=Command)
+@pipeline_argument
+@_id_option
+@_all_option
+def discard(name: str, ids: tuple[str, ...], everything: bool) -> None:
+    """Delete dead messages for good."""
+    _remove(name, "discard", ids, everything)
+
+
+def _print_message(message: "DeadMessage", with_traceback: bool) -> None:
+    for label, value in (
+        ("id", message.id),
+        ("died", message.died_at),
+        ("attempt", message.attempt),
+        ("error", message.error),
+        ("body", message.body),
+    ):
+        click.echo(f"{label:8} {cell(value)}")
+    if with_traceback:
+        for line in message.traceback.splitlines():
+            click.echo(f"{'':8} {cell(line)}")
+    click.echo()
+
+
+def _remove(name: str, action: "Action", ids: tuple[str, ...], everything: bool) -> None:
+    from barrow.operations.dead import remove_chosen
+
+    if bool(ids) == everything:
+        raise click.UsageError("give either --id or --all")
+    pipeline = queue_named(name)
+    with explaining_refusals():
+        if everything:
+            _remove_all(pipeline, action)
+            return
+        removal = remove_chosen(pipeline, action, ids)
+    _print_count(pipeline, action, removal.count)
+    if removal.missing:
+        raise barrow.BarrowError(f"no dead message has the id {cell(', '.join(removal.missing))}")
+
+
+def _remove_all(pipeline: "barrow.Pipeline[Any]", action: "Action") -> None:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from barrow.operations.dead import remove_oldest
+
+    console, columns = Console(stderr=True), [*Progress.get_default_columns(), MofNCompleteColumn()]
+    steps = remove_oldest(pipeline, action)
+    removal = next(steps)
+    try:
+        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+            task = bar.add_task(f"{action.title()}ing", total=removal.remaining)
+            for removal in steps:
+                bar.update(task, completed=removal.count)
+    finally:
+        _print_count(pipeline, action, removal.count)
+
+
+def _print_count(pipeline: "barrow.Pipeline[Any]", action: "Action", count: int) -> None:
+    click.echo(
+        f"{action.title()}ed {count} dead {'message' if count == 1 else 'messages'} of {pipeline.name}."
+    )

@@ -1,0 +1,79 @@
+"""The commands about running, delayed and periodic jobs."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from barrow.cli.command import Command
+from barrow.cli.options import json_option, page_option, page_size_option, pipeline_argument, queue_named
+from barrow.cli.output import cell, print_json, print_page_end, print_table
+
+if TYPE_CHECKING:
+    from barrow.operations.jobs import JobPage
+
+_SHOWN_CHARACTERS = 80
+
+
+@click.command(cls=Command)
+@pipeline_argument
+@page_option
+@page_size_option
+@json_option
+def running(name: str, page: int, page_size: int, as_json: bool) -> None:
+    """Show the jobs that workers have claimed."""
+    from barrow.operations import jobs
+
+    _print_jobs(jobs.running(queue_named(name), page, page_size), "running", "worker", as_json)
+
+
+@click.command(cls=Command)
+@pipeline_argument
+@page_option
+@page_size_option
+@json_option
+def delayed(name: str, page: int, page_size: int, as_json: bool) -> None:
+    """Show the jobs that wait for a retry or for their time."""
+    from barrow.operations import jobs
+
+    _print_jobs(jobs.delayed(queue_named(name), page, page_size), "delayed", "due", as_json)
+
+
+@click.command(cls=Command)
+@pipeline_argument
+@click.argument("job_id", metavar="ID")
+def cancel(name: str, job_id: str) -> None:
+    """Stop a running job, and wait until it is dead."""
+    from barrow.operations import jobs
+
+    click.echo(f"Cancelled {cell(jobs.cancel(queue_named(name), job_id).id)}. It is now a dead message.")
+
+
+@click.command(cls=Command)
+@json_option
+def periodic(as_json: bool) -> None:
+    """Show the periodic jobs, with their last and next run."""
+    from barrow import catalog
+    from barrow.operations.periodic import among, schedules
+
+    found = schedules(among(catalog.load()))
+    if as_json:
+        print_json(found)
+        return
+    rows = []
+    for job in found:
+        last = job.last_run
+        ending = (last.ended_at, last.outcome, last.error[:_SHOWN_CHARACTERS]) if last else (None, None, "")
+        rows.append((job.name, job.cron, job.state, job.next_run, *ending))
+    print_table(["job", "cron", "state", "next run", "last run", "outcome", "error"], rows)
+
+
+def _print_jobs(found: "JobPage", state: str, heading: str, as_json: bool) -> None:
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        (job.id, job.attempt, job.worker or job.due_at, job.body[:_SHOWN_CHARACTERS]) for job in found.items
+    ]
+    if rows:
+        print_table(["id", "attempt", heading, "body"], rows)
+    print_page_end(len(rows), found.total, f"{state} jobs", found.page, found.page_size)

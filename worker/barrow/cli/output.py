@@ -1,0 +1,36 @@
+"""Printing what queues hold. A message's control characters must not reach the terminal."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import click
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [[heading.upper() for heading in headings], *([cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def print_page_end(shown: int, total: int, what: str, page: int, page_size: int) -> None:
+    more = f" For more, add --page {page + 1}." if page * page_size < total else ""
+    click.echo(f"{shown} of {total} {what}.{more}")
+
+
+def cell(value: object) -> str:
+    """One line of plain text."""
+    from barrow.config import setting
+
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, datetime):
+        return f"{value.astimezone(setting('time_zone')):%Y-%m-%d %H:%M:%S %Z}"
+    text = "-" if value is None else str(value)
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,0 +1,110 @@
+"""Dead messages: reading them, and replaying or discarding them."""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+import structlog
+
+from barrow import BadMessage, Pipeline
+from barrow.engine.source import DeadLetter
+from barrow.operations.pages import LISTED_BYTES, as_text, read_page
+
+Action = Literal["replay", "discard"]
+
+STEP = 500
+
+log = structlog.get_logger()
+
+
+class DeadMessage(msgspec.Struct, frozen=True, rename="camel"):
+    """`size` is the whole body's, in bytes. In `body`, a byte that is not UTF-8 is shown as \\xNN."""
+
+    id: str
+    body: str
+    size: int
+    error: str
+    traceback: str
+    attempt: int
+    crashes: int
+    died_at: datetime | None
+
+
+class DeadPage(msgspec.Struct, frozen=True, rename="camel"):
+    items: list[DeadMessage]
+    total: int
+    page: int
+    page_size: int
+
+
+class Removal(msgspec.Struct, frozen=True, rename="camel"):
+    """How many left the dead messages, how many are still to go, and the ids that were not among them."""
+
+    count: int
+    remaining: int = 0
+    missing: list[str] = []
+
+
+def messages(pipeline: Pipeline[Any], page: int, page_size: int) -> DeadPage:
+    """Newest first, with long bodies cut short."""
+    letters = read_page(pipeline.source.dead_letters, page, page_size)
+    items = [_message(letter, LISTED_BYTES) for letter in letters]
+    return DeadPage(items, pipeline.source.counts().dead, page, page_size)
+
+
+def find(pipeline: Pipeline[Any], ids: Collection[str]) -> DeadPage:
+    """Those with these ids, whole."""
+    items = [_message(letter, None) for letter in pipeline.source.find_dead(ids)]
+    return DeadPage(items, len(items), 1, len(ids))
+
+
+def remove_chosen(pipeline: Pipeline[Any], action: Action, ids: Collection[str]) -> Removal:
+    letters = pipeline.source.find_dead(ids)
+    found = [letter.id for letter in letters]
+    count = sum(_remove(pipeline, action, letters[at : at + STEP]) for at in range(0, len(letters), STEP))
+    log.info(f"admin {action}ed dead messages", pipeline=pipeline.name, count=count, ids=found)
+    # A source may know a letter by a second id, as Asynq does by its task's.
+    missing = [each for each in dict.fromkeys(ids) if each not in found]
+    return Removal(count, missing=missing if len(found) < len(set(ids)) else [])
+
+
+def remove_oldest(pipeline: Pipeline[Any], action: Action, most: int | None = None) -> Iterator[Removal]:
+    """Go through the oldest so many, or all, giving the progress before and after each step.
+
+    The number is fixed at the start, and what dies meanwhile comes after those: so this ends even if each
+    replayed job dies again. A step is stored before the next begins, so the caller may stop at any point.
+    """
+    dead = pipeline.source.counts().dead
+    count, remaining = 0, dead if most is None else min(most, dead)
+    yield Removal(count, remaining)
+    while remaining:
+        letters = pipeline.source.oldest_dead(min(remaining, STEP))
+        removed = _remove(pipeline, action, letters[::-1])
+        count, remaining = count + removed, remaining - len(letters) if letters else 0
+        log.info(
+            f"admin {action}ed dead messages", pipeline=pipeline.name, count=removed, remaining=remaining
+        )
+        yield Removal(count, remaining)
+
+
+def _remove(pipeline: Pipeline[Any], action: Action, letters: list[DeadLetter]) -> int:
+    """`letters` are newest first."""
+    if action == "discard" or pipeline.on_replay is None:
+        return pipeline.source.remove_dead(letters, replay=action == "replay")
+    readable, unreadable, decoded = [], [], []
+    for letter in letters:
+        try:
+            decoded.append(pipeline.codec.decode(letter.body))
+            readable.append(letter)
+        except BadMessage:
+            unreadable.append(letter)
+    if decoded:
+        pipeline.on_replay(decoded[::-1])  # first, so that a failure in between keeps the letters
+    removed = pipeline.source.remove_dead(readable, replay=False)
+    return removed + pipeline.source.remove_dead(unreadable, replay=True)
+
+
+def _message(letter: DeadLetter, most_bytes: int | None) -> DeadMessage:
+    shown = {"body": as_text(letter.body[:most_bytes]), "size": len(letter.body)}
+    return DeadMessage(**msgspec.structs.asdict(letter) | shown)

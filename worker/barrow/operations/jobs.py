@@ -1,0 +1,93 @@
+"""Running and delayed jobs, and cancelling one."""
+
+import time
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+import msgspec
+import structlog
+
+from barrow import BarrowError, Pipeline
+from barrow.engine.outcomes import Cancelled, describe
+from barrow.engine.source import JobInfo
+from barrow.operations.pages import LISTED_BYTES, as_text, read_page
+
+CANCEL_SECONDS = 8  # a heartbeat, the watchdog's patience and the settling, with room to spare
+_ASK_AGAIN_SECONDS = 0.1
+
+log = structlog.get_logger()
+
+
+class NotRunning(BarrowError):
+    pass
+
+
+class EndedFirst(BarrowError):
+    pass
+
+
+class StillRunning(BarrowError):
+    pass
+
+
+class ListedJob(msgspec.Struct, frozen=True, rename="camel"):
+    """Running on `worker`, or delayed until `dueAt`. A long body is cut short."""
+
+    id: str
+    body: str
+    attempt: int
+    worker: str | None
+    due_at: datetime | None
+
+
+class JobPage(msgspec.Struct, frozen=True, rename="camel"):
+    items: list[ListedJob]
+    total: int
+    page: int
+    page_size: int
+
+
+class Stopped(msgspec.Struct, frozen=True, rename="camel"):
+    id: str
+
+
+def running(pipeline: Pipeline[Any], page: int, page_size: int) -> JobPage:
+    """The jobs that workers have claimed."""
+    jobs = pipeline.source.running_jobs(page * page_size)[(page - 1) * page_size :]
+    return JobPage(_listed(jobs), pipeline.source.counts().running, page, page_size)
+
+
+def delayed(pipeline: Pipeline[Any], page: int, page_size: int) -> JobPage:
+    """The jobs that wait for a retry or for their time, soonest first."""
+    jobs = read_page(pipeline.source.delayed_jobs, page, page_size)
+    return JobPage(_listed(jobs), pipeline.source.counts().delayed, page, page_size)
+
+
+def cancel(pipeline: Pipeline[Any], job_id: str) -> Stopped:
+    """Stop a running job, and wait until it is dead."""
+    if not pipeline.source.cancel(job_id):
+        raise NotRunning(f"no job of {pipeline.name} is running with the id {job_id!r}")
+    log.info("admin asked to cancel a job", pipeline=pipeline.name, id=job_id)
+    deadline = time.monotonic() + CANCEL_SECONDS
+    while pipeline.source.cancel(job_id):  # asking again follows a job that moves to another worker
+        if time.monotonic() > deadline:
+            raise StillRunning(
+                f"job {job_id} was told to stop, but has not after {CANCEL_SECONDS} s:"
+                " its worker may be frozen or gone, so look again shortly"
+            )
+        time.sleep(_ASK_AGAIN_SECONDS)
+    errors = [letter.error for letter in pipeline.source.find_dead([job_id])]
+    if not errors:
+        raise EndedFirst(f"job {job_id} ended before it could be cancelled: it is done, or will run again")
+    if not errors[0].startswith(describe(Cancelled())):
+        raise EndedFirst(f"job {job_id} died before it could be cancelled: {errors[0]}")
+    log.info("admin cancelled a job", pipeline=pipeline.name, id=job_id)
+    return Stopped(job_id)
+
+
+def _listed(jobs: Iterable[JobInfo]) -> list[ListedJob]:
+    return [
+        ListedJob(job.id, as_text(job.body[:LISTED_BYTES]), job.attempt, job.worker, job.due_at)
+        for job in jobs
+    ]

@@ -1,0 +1,22 @@
+"""Long lists of messages, a page at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+MAX_PAGE = 2**31 - 1
+MAX_PAGE_SIZE = 1000
+LISTED_BYTES = 16 * 1024  # of each body
+
+
+def read_page(read: Callable[[int, int], list[T]], page: int, page_size: int) -> Iterator[T]:
+    """`read(offset, limit)` may stop short when messages are large, so it is asked for the rest."""
+    offset, end = (page - 1) * page_size, page * page_size
+    while offset < end and (some := read(offset, end - offset)):
+        yield from some
+        offset += len(some)
+
+
+def as_text(body: bytes) -> str:
+    return body.decode(errors="backslashreplace")

@@ -1,0 +1,58 @@
+"""Periodic jobs: when they run, how they last ended, and asking for a run."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+import structlog
+
+from barrow.catalog import Item
+from barrow.engine.source import Counts
+from barrow.schedule import Periodic
+from barrow.sources.redis_list.timetable import LastRun
+
+State = Literal["running", "paused", "queued", "retrying", "idle"]
+
+log = structlog.get_logger()
+
+
+class Schedule(msgspec.Struct, frozen=True, rename="camel"):
+    name: str
+    cron: str
+    state: State
+    next_run: datetime
+    last_run: LastRun | None
+
+
+def among(items: Iterable[Item]) -> list[Periodic]:
+    """The periodic jobs, whether named themselves or belonging to a pipeline."""
+    owned = ([item] if isinstance(item, Periodic) else item.periodic for item in items)
+    return list(dict.fromkeys(job for jobs in owned for job in jobs))
+
+
+def schedules(jobs: Iterable[Periodic]) -> list[Schedule]:
+    """Each periodic job, with its last and next run."""
+    return [schedule(job) for job in jobs]
+
+
+def schedule(job: Periodic) -> Schedule:
+    state = _state(job.timetable.counts())
+    return Schedule(job.name, job.cron, state, job.next_tick(datetime.now(UTC)), job.timetable.last_run())
+
+
+def trigger(job: Periodic) -> Schedule:
+    """Queue a run for a worker, outside the schedule."""
+    job.pipelines()[0].enqueue(datetime.now(UTC))
+    log.info("admin triggered a periodic job", pipeline=job.name)
+    return schedule(job)
+
+
+def _state(counts: Counts) -> State:
+    states: dict[State, int] = {
+        "running": counts.running,
+        "paused": counts.paused,
+        "queued": counts.waiting,
+        "retrying": counts.delayed,
+    }
+    return next((state for state, holds in states.items() if holds), "idle")
