@@ -3,6 +3,9 @@ TEST_WORKERS ?= 3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
+# The tests start hundreds of processes, each of which would compile barrow anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo test lint bench bench-quick constraints redis postgres
 
 help: ## list these targets

@@ -106,5 +106,5 @@ def _remove(pipeline: Pipeline[Any], action: Action, letters: list[DeadLetter]) 
 
 
 def _message(letter: DeadLetter, most_bytes: int | None) -> DeadMessage:
-    shown = {"body": as_text(letter.body[:most_bytes]), "size": len(letter.body)}
+    shown: dict[str, Any] = {"body": as_text(letter.body[:most_bytes]), "size": len(letter.body)}
     return DeadMessage(**msgspec.structs.asdict(letter) | shown)
