@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: ensure-server.sh redis|postgres
+# Usage: ensure-server.sh redis|postgres|pgbouncer
 # Install the server if it is missing: at once as root, after asking otherwise.
 set -eu
 
@@ -15,6 +15,8 @@ has_postgres() {
     done
     return 1
 }
+
+has_pgbouncer() { has pgbouncer || has /usr/sbin/pgbouncer; }
 
 give_up() {
     echo "$title is not installed. $1" >&2
@@ -41,7 +43,8 @@ install_with_brew() { brew install "$formula"; }
 case ${1:-} in
 redis) title=redis-server package=redis-server formula=redis ;;
 postgres) title=PostgreSQL package=postgresql formula=postgresql@17 ;;
-*) echo "usage: $0 redis|postgres" >&2 && exit 2 ;;
+pgbouncer) title=PgBouncer package=pgbouncer formula=pgbouncer ;;
+*) echo "usage: $0 redis|postgres|pgbouncer" >&2 && exit 2 ;;
 esac
 
 "has_$1" && exit
@@ -52,7 +55,7 @@ if has apt-get; then
 elif has brew; then
     tool=brew by_hand="brew install $formula"
 elif has dnf; then
-    [ "$1" = redis ] && package=redis || package=postgresql-server
+    case $1 in redis) package=redis ;; postgres) package=postgresql-server ;; esac
     give_up "Run this, then try again: ${sudo:+sudo }dnf install $package"
 else
     give_up "Install it with your system's package manager, then try again."

@@ -4,8 +4,6 @@ import os
 import shutil
 import signal
 
-import pytest
-
 from tests.support.servers import _Server
 
 _SETTINGS = """
@@ -27,8 +25,7 @@ class PgBouncer(_Server):
 
     def __init__(self, postgres_server, pool_size):
         self._program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-        if not self._program:
-            pytest.skip("pgbouncer is not installed")
+        assert self._program, "PgBouncer is not installed: `make test` installs it"
         super().__init__()
         settings = _SETTINGS.format(postgres=postgres_server.port, port=self.port, pool_size=pool_size)
         (self.directory / "pgbouncer.ini").write_text(settings)
