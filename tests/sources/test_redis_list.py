@@ -167,3 +167,15 @@ async def test_dead_letters_of_another_program_and_many_equal_ones_can_all_be_re
     assert len({claim.id for claim in again}) == 1502
     assert {claim.id for claim in again} > {claim.id for claim in claims}
     assert not redis.exists("{orders}:causes")
+
+
+async def test_bodies_that_look_like_barrows_own_entries_come_back_unchanged(redis):
+    bodies = [b"id 2 0\nrest", b'{"a":1} 2 0\nrest', b"\n{}", b"{\n}", b""]
+    redis.lpush("orders", *bodies)
+    first, second = orders_list.consumer(), orders_list.consumer()
+    held = await first.receive(10)
+    await first.leave()
+    again = await second.receive(10)
+    assert [(claim.id, claim.body) for claim in again] == [(claim.id, claim.body) for claim in held]
+    await second.settle([(claim, Dead("x")) for claim in again])
+    assert sorted(redis.lrange("orders:dead", 0, -1)) == sorted(bodies)

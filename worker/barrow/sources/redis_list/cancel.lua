@@ -6,7 +6,7 @@ for _, name in ipairs(redis.call('ZRANGE', workers, 0, -1)) do
   local claims = redis.call('HGETALL', claims_key(name))
   for at = 1, #claims, 2 do
     local number, entry = claims[at], claims[at + 1]
-    if (string.match(entry, '^(%S+) %d+ %d+\n') or name .. '-' .. number) == id then
+    if (string.match(entry, TICKET) or name .. '-' .. number) == id then
       begin_writing()
       redis.call('SADD', cancels_key(name), number)
       return 1

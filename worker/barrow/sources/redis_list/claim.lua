@@ -18,11 +18,11 @@ if claimed > known then -- the last reply never arrived: give it again
 end
 if redis.call('EXISTS', paused) == 1 then return 0 end
 
-local bytes_left = size_limit
+local OPENING_BRACE, bytes_left = 123, size_limit
 
 -- Sizes are unknown until read, so read a few at first, and more while they prove small.
-local function take(from, prefix)
-  local taken, count, step = {}, 0, 8
+local function take(from, bare)
+  local taken, count, step, first_byte = {}, 0, 4, string.byte
   while limit > 0 and bytes_left > 0 do
     local items = redis.call('LRANGE', from, -math.min(step, limit), -1)
     if #items == 0 then break end
@@ -30,7 +30,7 @@ local function take(from, prefix)
     for index = #items, 1, -1 do
       local item = items[index]
       claimed, count, filled = claimed + 1, count + 1, filled + 2
-      fields[filled - 1], fields[filled] = claimed, prefix .. item
+      fields[filled - 1], fields[filled] = claimed, bare and first_byte(item) ~= OPENING_BRACE and '\n' .. item or item
       taken[count] = #item > size_limit and clipped(item) or item
       bytes_left = bytes_left - #item
       if bytes_left <= 0 then break end
@@ -47,7 +47,7 @@ local function take(from, prefix)
   return taken
 end
 
-local entries = take(ready, '')
-local fresh = take(list, '\n')
+local entries = take(ready, false)
+local fresh = take(list, true)
 if #fresh > 0 and redis.call('EXISTS', own .. 'taken') == 1 then redis.call('INCRBY', own .. 'taken', #fresh) end
 return {entries, fresh}

@@ -12,7 +12,7 @@ from barrow.sources.leases.scripts import Scripts
 script = Scripts(__package__)
 ask = script.ask
 
-_TICKET = re.compile(rb"(\S+) (\d+) (\d+)\n|\n")
+_TICKET = re.compile(rb"([^\s{]\S*) (\d+) (\d+)\n|\n")
 _BARE_TICKET = re.compile(rb"([\w-]+)\n")
 
 

@@ -12,7 +12,8 @@
 --   {L}:paused          exists while the list is paused
 --
 -- An entry is "<id> <attempt> <crashes>\n<body>". A first claim leaves the ticket before the newline empty,
--- as its id is <name>-<number>. A delayed entry whose ticket is only an id goes back onto L bare.
+-- as its id is <name>-<number>. No id starts with "{", so a body that does needs no newline, which saves a copy.
+-- A delayed entry whose ticket is only an id goes back onto L bare.
 -- Redis does not undo a script that fails, so each move writes to its destination first.
 
 local list = KEYS[1]

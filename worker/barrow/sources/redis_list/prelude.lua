@@ -1,6 +1,8 @@
+local TICKET = '^([^%s{]%S*) (%d+) (%d+)\n'
+
 -- What has no ticket counts as a bare body.
 local function body_of(entry)
-  local _, ticket_end = string.find(entry, '^%S+ %d+ %d+\n')
+  local _, ticket_end = string.find(entry, TICKET)
   if not ticket_end and string.byte(entry) == 10 then ticket_end = 1 end
   return string.sub(entry, (ticket_end or 0) + 1)
 end
@@ -32,7 +34,7 @@ local function dismiss(name, crashed)
   for at = #numbers, 1, -1 do
     local number = numbers[at]
     local entry = redis.call('HGET', claims, number)
-    local id, attempt, crashes = string.match(entry, '^(%S+) (%d+) (%d+)\n')
+    local id, attempt, crashes = string.match(entry, TICKET)
     if not id then id, attempt, crashes = name .. '-' .. number, 1, 0 end
     redis.call('RPUSH', ready, id .. ' ' .. attempt .. ' ' .. (crashes + crashed) .. '\n' .. body_of(entry))
     redis.call('HDEL', claims, number)
