@@ -7,12 +7,12 @@ import anyio
 _POLL_SECONDS = 0.02
 
 
-def eventually(condition, timeout=30):
+def eventually(condition, timeout=30, pause=_POLL_SECONDS):
     """Call `condition` until it gives something true, and return that."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, _never(condition, timeout)
-        time.sleep(_POLL_SECONDS)
+        time.sleep(pause)
     return result
 
 

@@ -1,0 +1,117 @@
+"""The pipelines that the faults are aimed at. `app:writes_asynq` is the handler `writes` on an Asynq queue.
+
+A message says how its job behaves, and each run notes its start in the file `starts`.
+"""
+
+import os
+import time
+from functools import cache
+from pathlib import Path
+
+import anyio
+import msgspec
+from sqlalchemy import text
+
+import barrow
+
+PID = os.getpid()
+if "FAULTS_PID" in os.environ:  # as in a container, where it is the same after each restart
+    os.getpid = lambda: int(os.environ["FAULTS_PID"])
+
+_PAY = text("insert into paid values (:source, :n, :id, :attempt)")
+
+
+class Message(msgspec.Struct, omit_defaults=True):
+    n: int
+    hold: bool = False  # until the file `go` exists
+    stubborn: bool = False  # ignores cancellation
+    block: float = 0
+    compute: float = 0
+    fail: int = 0  # this many attempts
+    reject: bool = False
+    crash: bool = False
+    crash_after_commit: bool = False  # once
+    then: int | None = None  # a message to enqueue in the same transaction
+
+
+def source(name):
+    if name == "sqs":
+        visibility = int(os.environ["FAULTS_VISIBILITY"])
+        return barrow.Sqs(os.environ["FAULTS_QUEUE"], visibility=visibility, ordered=False)
+    if name == "asynq":
+        return barrow.Asynq("shop", "order", max_retry=3, retry_delays=[0])
+    return barrow.RedisList(name)
+
+
+def begin(name, job):
+    message = job.message
+    with Path("starts").open("a") as starts:
+        starts.write(f"{name} {message.n} {job.id} {job.attempt} {PID} {time.time()}\n")
+    if message.crash:
+        os._exit(9)
+    if message.reject:
+        raise barrow.Reject("as asked")
+    if job.attempt <= message.fail:
+        raise RuntimeError("as asked")
+    if message.block:
+        time.sleep(message.block)
+    computed_at = time.monotonic() + message.compute
+    while time.monotonic() < computed_at:
+        pass
+
+
+def is_held(job):
+    return job.message.hold and not Path("go").exists()
+
+
+def waits(name, **options):
+    @barrow.pipeline(source(name), **options)
+    async def handler(job: barrow.Job[Message]):
+        begin(name, job)
+        with anyio.CancelScope(shield=job.message.stubborn):
+            while is_held(job):  # noqa: ASYNC110
+                await anyio.sleep(0.05)
+
+    return handler
+
+
+def writes(name, **options):
+    def after_commit(jobs):
+        if any(job.message.crash_after_commit for job in jobs) and not Path("died").exists():
+            Path("died").touch()
+            os._exit(9)
+
+    @barrow.transactional(source(name), after_commit=after_commit, **options)
+    def handler(job: barrow.Job[Message], db):
+        db.execute(_PAY, _row(name, job))
+        if job.message.then is not None:
+            handler.enqueue(Message(job.message.then), db=db)
+        begin(name, job)
+        while is_held(job):
+            time.sleep(0.05)
+
+    return handler
+
+
+def batches(name, **options):
+    @barrow.batched(source(name), size=100, **options)
+    def handler(jobs: list[barrow.Job[Message]], db):
+        db.execute(_PAY, [_row(name, job) for job in jobs])
+        handler.enqueue_many([Message(job.message.then) for job in jobs if job.message.then], db=db)
+        for job in jobs:
+            begin(name, job)
+
+    return handler
+
+
+def _row(name, job):
+    return {"source": name, "n": job.message.n, "id": job.id, "attempt": job.attempt}
+
+
+@cache
+def __getattr__(attribute):
+    handler, _, name = attribute.partition("_")
+    if handler not in ("waits", "writes", "batches"):
+        raise AttributeError(attribute)
+    concurrency = int(os.environ.get("FAULTS_CONCURRENCY", 2))
+    return globals()[handler](name, concurrency=concurrency, retry=barrow.Backoff(0, 0, 0))

@@ -1,0 +1,183 @@
+"""Faults drawn from a seed, against three workers under load. They overlap, but each target has one at a time."""
+
+import json
+import random
+import signal
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from tests.faults import breakages
+from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
+
+# Each pipeline's share of the messages. moto, which stands in for SQS, is slow.
+SHARES = {"writes_list": 35, "writes_asynq": 30, "batches_batch": 24, "waits_plain": 10, "writes_sqs": 1}
+_REQUESTS = {"Redis": [b"EVALSHA"], "PostgreSQL": [b"commit"], "SQS": [b"ReceiveMessage", b"DeleteMessage"]}
+
+
+class Pod:
+    """A worker that is restarted when it ends, and its own network."""
+
+    def __init__(self, site, ports, cleanup):
+        self._site = site
+        self.network = {store: cleanup.enter_context(Proxy(port)) for store, port in ports.items()}
+        self.processes = []
+        self.start()
+
+    @property
+    def process(self):
+        return self.processes[-1]
+
+    def start(self):
+        redis, postgres, sqs = (f"127.0.0.1:{self.network[store].port}" for store in _REQUESTS)
+        process = self._site.run(
+            SHARES,
+            BARROW_REDIS_URL=f"redis://{redis}/0",
+            BARROW_DATABASE_URL=f"postgresql://postgres@{postgres}/postgres",
+            AWS_ENDPOINT_URL_SQS=f"http://{sqs}",
+            BARROW_GRACE_SECONDS=1,
+            FAULTS_CONCURRENCY=4,
+        )
+        self.processes.append(process)
+
+    def check_running(self):
+        assert self.process.running, f"a worker ended by itself:\n{self.process.output[-5000:]}"
+
+    @contextmanager
+    def killed(self):
+        self.check_running()
+        self.process.kill()
+        self.start()
+        yield
+
+    @contextmanager
+    def terminated(self, signals):
+        self.check_running()
+        self.process.wait_for_output("\n", 90)  # until then, Python may not handle signals yet
+        for _ in range(signals):
+            self.process.signal(signal.SIGTERM)
+            self.process.wait_for_log("draining")
+        old = self.process
+        self.start()
+        yield
+        assert old.wait() in (0, -signal.SIGTERM if signals > 1 else 0), old.output[-5000:]
+
+    @contextmanager
+    def frozen(self):
+        self.process.signal(signal.SIGSTOP)
+        yield
+        self.process.signal(signal.SIGCONT)
+
+    @contextmanager
+    def reply_lost(self, store, request):
+        self.network[store].drop_reply_to(request)
+        yield
+
+
+class Chaos:
+    def __init__(self, seed, site, redis, postgres, sqs, cleanup):
+        self._random, self._site = random.Random(seed), site
+        ports = dict(zip(_REQUESTS, (redis.port, postgres.port, sqs.port), strict=True))
+        self.pods = [Pod(site, ports, cleanup) for _ in range(3)]
+        self._faults = list(self._repertoire(redis, postgres))
+        self._active = {}  # by target: the step that ends it, and how
+        self.sent = {name: {} for name in site.sources}
+        self.sent_at = {}
+        self.events = []  # (time, text)
+        self.drawn = Counter()
+
+    def run(self, messages, faults):
+        self._site.until_serving(*(pod.process for pod in self.pods))
+        for step in range(1, faults + 1):
+            self._mend(step)
+            if "Redis" not in self._active:  # a push with no answer may or may not have happened
+                self._send(messages * step // faults)
+            time.sleep(self._random.uniform(0, 0.2))
+            self._break(step)
+            time.sleep(self._random.uniform(0.3, 0.8))
+        self._mend(float("inf"))
+        self._send(messages)
+
+    def finish(self, patience=60):
+        """Wait until the queues are empty, or have not changed for so many seconds. Then stop the workers."""
+        last, changed_at = None, time.monotonic()
+        while time.monotonic() < changed_at + patience:
+            for pod in self.pods:
+                pod.check_running()
+            outbox, counts = self._site.query("select count(*) from barrow_outbox"), self._site.counts()
+            unfinished = [sum(each[:3]) for each in counts.values()] + [outbox[0][0]]
+            if not any(unfinished) and last == unfinished:
+                break
+            if last is None or sum(unfinished) < sum(last):
+                changed_at = time.monotonic()
+            last = unfinished
+            time.sleep(0.5)
+        for pod in self.pods:
+            eventually(lambda: pod.process.output, 90)  # noqa: B023
+            assert pod.process.stop() == 0
+        return not any(last)
+
+    def _repertoire(self, redis, postgres):
+        """Weight, target, name, fault, and the most steps that it lasts."""
+        for number, pod in enumerate(self.pods, 1):
+            worker = f"worker {number}"
+            yield 5, worker, "kill -9", pod.killed, 8
+            yield 2, worker, "SIGTERM", partial(pod.terminated, 1), 8
+            yield 1, worker, "SIGTERM twice", partial(pod.terminated, 2), 8
+            yield 4, worker, "SIGSTOP", pod.frozen, 8
+            for store, proxy in pod.network.items():
+                link = f"{worker} to {store}"
+                yield 2, link, "refused", partial(breakages.refusing, proxy), 6
+                yield 1, link, "silent", partial(breakages.silent, proxy), 6
+                for request in _REQUESTS[store]:
+                    yield (
+                        4 / len(_REQUESTS[store]),
+                        link,
+                        "reply lost",
+                        partial(pod.reply_lost, store, request),
+                        1,
+                    )
+        yield 4, "Redis", "killed", partial(breakages.killed, redis), 5
+        for fault in (breakages.out_of_memory, breakages.demoted, breakages.unable_to_save):
+            yield 2, "Redis", fault.__name__, partial(fault, redis), 3
+        yield 3, "Redis", "scripts_flushed", partial(breakages.scripts_flushed, redis), 1
+        yield 3, "PostgreSQL", "killed", partial(breakages.killed, postgres), 4
+        yield 3, "PostgreSQL", "sessions_ended", partial(breakages.sessions_ended, postgres), 1
+        yield 2, "PostgreSQL", "read_only", partial(breakages.read_only, postgres), 3
+
+    def _break(self, step):
+        possible = [fault for fault in self._faults if fault[1] not in self._active]
+        ((_, target, name, fault, most),) = self._random.choices(possible, [each[0] for each in possible])
+        self.events.append((time.time(), f"{target}: {name}"))
+        self.drawn[name] += 1
+        mending = ExitStack()
+        mending.enter_context(fault())
+        self._active[target] = (step + self._random.randint((most + 1) // 2, most), mending)
+
+    def _mend(self, step):
+        for target, (ends, mending) in list(self._active.items()):
+            if ends <= step:
+                del self._active[target]
+                mending.close()
+                self.events.append((time.time(), f"{target}: mended"))
+
+    def _send(self, total):
+        """Send messages until there have been so many."""
+        numbers = range(sum(map(len, self.sent.values())), total)
+        pipelines = self._random.choices(list(SHARES), SHARES.values(), k=len(numbers))
+        self.sent_at |= dict.fromkeys(numbers, time.time())
+        batches = {name: [] for name in self.sent}
+        for n, pipeline in zip(numbers, pipelines, strict=True):
+            handler, _, name = pipeline.partition("_")
+            self.sent[name][n] = message = {"n": n, **self._quirk(n, handler)}
+            batches[name].append(json.dumps(message).encode())
+        for name, bodies in batches.items():
+            if bodies:
+                self._site.sources[name].send(bodies)
+
+    def _quirk(self, n, handler):
+        follows = {} if handler == "waits" else {"then": -1 - n}
+        quirks = [{}, {"fail": 1}, {"reject": True}, {"block": 0.1}, follows]
+        return self._random.choices(quirks, [975, 5, 1, 9 if handler == "writes" else 2, 10])[0]
