@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: ensure-server.sh redis|postgres|pgbouncer
+# Usage: ensure-server.sh redis|postgres|pgbouncer|chromium
 # Install the server if it is missing: at once as root, after asking otherwise.
 set -eu
 
@@ -17,6 +17,11 @@ has_postgres() {
 }
 
 has_pgbouncer() { has pgbouncer || has /usr/sbin/pgbouncer; }
+
+has_chromium() {
+    has chromium || has chromium-browser || has google-chrome ||
+        has "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
+}
 
 give_up() {
     echo "$title is not installed. $1" >&2
@@ -44,7 +49,8 @@ case ${1:-} in
 redis) title=redis-server package=redis-server formula=redis ;;
 postgres) title=PostgreSQL package=postgresql formula=postgresql@17 ;;
 pgbouncer) title=PgBouncer package=pgbouncer formula=pgbouncer ;;
-*) echo "usage: $0 redis|postgres|pgbouncer" >&2 && exit 2 ;;
+chromium) title=Chromium package=chromium formula=google-chrome ;;
+*) echo "usage: $0 redis|postgres|pgbouncer|chromium" >&2 && exit 2 ;;
 esac
 
 "has_$1" && exit

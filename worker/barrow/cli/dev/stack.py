@@ -87,8 +87,8 @@ def _is_serving(pid: int, pipelines: "list[barrow.Pipeline[Any]]") -> bool:
 def _announce(folder: Folder) -> None:
     settings = barrow.settings()
     click.secho(f"\nbarrow is running {', '.join(settings.pipelines)}. Ctrl-C stops it.", bold=True)
-    click.echo(f"  Sidecar  http://{settings.admin_bind}")
-    click.echo(f"  Token    {settings.admin_token}")
+    click.echo(f"  Dashboard  http://{settings.admin_bind}")
+    click.echo(f"  Token      {settings.admin_token}")
     click.echo("\nTo reach it from another shell:")
     click.echo(f"  . {shlex.quote(str(folder.env_file))}")
     click.echo(f"  {_own_command()} status")

@@ -1,0 +1,64 @@
+// The frame: which page the address names, and the header around it.
+
+import { notify } from "./actions.js";
+import { link } from "./address.js";
+import { post } from "./api.js";
+import { commission } from "./commission.js";
+import { h, render } from "./dom.js";
+import { redraw, start, togglePolling, watch } from "./live.js";
+import { overview } from "./overview.js";
+import { periodic } from "./periodic.js";
+import { pipeline } from "./pipeline.js";
+import { records } from "./records.js";
+import { report } from "./report.js";
+import { Visit } from "./visit.js";
+import { empty, loaded } from "./widgets.js";
+import { workers } from "./workers.js";
+
+// `item` is the page for one thing in a section, and `needs` the built-in pipeline that a section is for.
+const SECTIONS = [
+  { path: "pipelines", label: "Overview", page: overview, item: pipeline },
+  { path: "workers", label: "Workers", page: workers },
+  { path: "periodic", label: "Periodic", page: periodic },
+  { path: "records", label: "Records", page: records, item: report, needs: "reports" },
+  { path: "commission", label: "Commission", page: commission, needs: "commission" },
+];
+
+const main = document.querySelector("main");
+let visit = new Visit();
+
+function draw() {
+  const about = watch("api/admin/about", { seconds: visit.about ? 60 : 2 });
+  visit.about = about.data ?? visit.about;
+  const [path, item] = visit.path;
+  const offered = SECTIONS.filter(({ needs }) => !needs || visit.about?.builtIn.includes(needs));
+  const section = offered.find((each) => each.path === (path || "pipelines"));
+  const page = (item ? section?.item : section?.page) ?? (() => empty("There is no such page."));
+  const links = offered.map((each) => h("a", { href: link([each.path]), "aria-current": each === section && "page" }, each.label));
+  render(document.querySelector("header nav"), links);
+  render(main, h("div.page", { key: `${path}/${item}` }, visit.about ? page(visit) : loaded(about)));
+  document.querySelector("#held").hidden = !visit.isHeld;
+  document.title = `${item || section?.label || "No such page"} · barrow`;
+}
+
+addEventListener("hashchange", () => {
+  const before = main.firstChild;
+  visit = Object.assign(new Visit(), { about: visit.about });
+  redraw();
+  if (main.firstChild !== before) scrollTo(0, 0);
+  if (document.activeElement === document.body) main.focus({ preventScroll: true });
+});
+
+document.querySelector("#live").onclick = ({ currentTarget }) => {
+  currentTarget.ariaPressed = String(togglePolling());
+};
+
+document.querySelector("#held").onclick = () => visit.letGo();
+
+document.querySelector("#sign-out").onclick = () =>
+  post("sign-out").then(
+    () => location.replace("sign-in"),
+    (error) => notify(error.message, "bad"),
+  );
+
+start(draw);

@@ -1,0 +1,100 @@
+// Dead messages: why each died, and replaying or discarding them.
+
+import { action } from "./actions.js";
+import { changed, withQuery } from "./address.js";
+import { post, queuePath } from "./api.js";
+import { confirmed, withProgress } from "./dialogs.js";
+import { h } from "./dom.js";
+import { counted, moment, number } from "./format.js";
+import { watch } from "./live.js";
+import { actions, checkboxes, disclosure, pager, table } from "./table.js";
+import { filters, loaded, passage } from "./widgets.js";
+
+const STEP = 2000;
+const LISTED_BYTES = 16 * 1024;
+const REPLAY = { verb: "Replay", path: "replay", effect: "Each is queued again, with fresh attempts." };
+const DISCARD = { verb: "Discard", path: "discard", effect: "This cannot be undone.", tone: "danger" };
+
+export function deadMessages(name, visit, tabs, queue) {
+  const { query, selected, opened } = visit;
+  const path = withQuery(queuePath(name, "dead"), { page: query.page, id: query.id });
+  const page = watch(path, { held: visit.isHeld });
+  const buttons = (suffix, remove) =>
+    [REPLAY, DISCARD].map((how) => action(how.verb + suffix, () => remove(how), { key: how.verb + suffix, class: how.tone }));
+  const chosen = (ids) => (how) => removeChosen(name, how, ids, visit);
+  const bulk = selected.size
+    ? buttons(` ${selected.size} selected`, chosen([...selected]))
+    : !query.id && queue?.dead > 0 && buttons(" all", (how) => removeAll(name, how, queue.dead, visit));
+  const columns = (items) => [
+    checkboxes(selected, items.map(({ id }) => id)),
+    { title: "Error and message", kind: "lead", cell: (letter) => disclosure(opened, letter.id, summary(letter)) },
+    { title: "Attempts", kind: "number", cell: ({ attempt }) => attempt },
+    { title: "Died", kind: "number", cell: ({ diedAt }) => moment(diedAt) },
+    actions(({ id }) => buttons("", chosen([id]))),
+  ];
+  const list = ({ items }) =>
+    table({
+      label: "Dead messages",
+      columns: columns(items),
+      rows: items,
+      key: ({ id }) => id,
+      detail: (letter) => (opened.has(letter.id) || query.id) && detail(letter, Boolean(query.id)),
+      none: query.id ? "No dead message has this id." : "No dead messages here.",
+    });
+  return [
+    h("div.bar", tabs, filters("Find", [{ name: "id", label: "Job id", type: "search" }]), h("div.controls", bulk)),
+    loaded(page, (data) => [list(data), pager(data)]),
+  ];
+}
+
+function summary({ error, body }) {
+  return [h("span.clipped.name", error || "No error was recorded"), h("code.clipped.muted", body)];
+}
+
+function detail({ id, error, traceback, body, size, crashes }, isWhole) {
+  const isCut = !isWhole && size > LISTED_BYTES;
+  return [
+    passage("Traceback", traceback),
+    !traceback.includes(error) && passage("Error", error),
+    passage(`Message, ${counted(size, "byte")}`, body),
+    h(
+      "p.muted",
+      "Job ",
+      h("a.link", { href: changed({ id }) }, h("code", id)),
+      crashes > 0 && ` · its worker died ${counted(crashes, "time")}`,
+      isCut && [" · ", h("a.link", { href: changed({ id }) }, "Show the whole message")],
+    ),
+  ];
+}
+
+async function removeChosen(name, how, ids, visit) {
+  const what = ids.length === 1 ? `job ${ids[0]}` : counted(ids.length, "dead message");
+  if (how === DISCARD && !(await confirmed(`Discard ${what}?`, how.effect, how.verb))) return null;
+  const { count, missing } = await post(queuePath(name, "dead", how.path), { ids });
+  visit.letGo();
+  return `${outcome(how, count)}${missing.length ? ` ${number(missing.length)} had already gone.` : ""}`;
+}
+
+/** Only as many as the admin agreed to, oldest first: what dies meanwhile is left for them to see. */
+async function removeAll(name, how, total, visit) {
+  if (!(await confirmed(`${how.verb} all ${counted(total, "dead message")} of ${name}?`, how.effect, how.verb))) return null;
+  visit.letGo();
+  let done = 0;
+  async function* steps() {
+    while (done < total) {
+      const { count } = await post(queuePath(name, "dead", how.path), { oldest: Math.min(STEP, total - done) });
+      if (!count) return;
+      yield (done += count);
+    }
+  }
+  try {
+    await withProgress(`${how.verb}ing the dead messages of ${name}`, total, steps());
+  } catch (error) {
+    throw new Error(`Stopped after at least ${number(done)} of ${number(total)}: ${error.message}`);
+  }
+  return outcome(how, done);
+}
+
+function outcome(how, count) {
+  return `${how.verb}ed ${counted(count, "message")}.`;
+}

@@ -1,0 +1,39 @@
+// Numbers and times, as people read them.
+
+import { h } from "./dom.js";
+
+const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+
+export const UNKNOWN = "—";
+
+export const number = new Intl.NumberFormat("en").format;
+export const shortNumber = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
+export const clock = new Intl.DateTimeFormat("en", { timeStyle: "short", hourCycle: "h23" }).format;
+
+const calendar = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" }).format;
+
+export function counted(count, noun) {
+  return `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function yuan(fen) {
+  return `¥${number(BigInt(fen) / 100n)}.${String(BigInt(fen) % 100n).padStart(2, "0")}`;
+}
+
+/** In its two largest units, as in "3 min 20 s". */
+export function duration(seconds) {
+  const at = UNITS.findIndex(([, size]) => seconds >= size);
+  if (at < 0) return "0 s";
+  const [[unit, size], [smallerUnit, smallerSize] = []] = UNITS.slice(at);
+  const rest = Math.floor((seconds % size) / smallerSize);
+  return `${number(Math.floor(seconds / size))} ${unit}${rest ? ` ${rest} ${smallerUnit}` : ""}`;
+}
+
+/** How long ago or how soon, with the exact time as a tooltip. */
+export function moment(iso) {
+  if (!iso) return UNKNOWN;
+  const time = new Date(iso);
+  const ahead = (time - Date.now()) / 1000;
+  const relative = ahead > 0 ? `in ${duration(ahead)}` : `${duration(-ahead)} ago`;
+  return h("time", { datetime: iso, title: calendar(time) }, Math.abs(ahead) < 1 ? "now" : relative);
+}

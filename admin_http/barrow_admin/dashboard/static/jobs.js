@@ -1,0 +1,50 @@
+// Running and delayed jobs.
+
+import { action } from "./actions.js";
+import { withQuery } from "./address.js";
+import { post, queuePath } from "./api.js";
+import { confirmed } from "./dialogs.js";
+import { h } from "./dom.js";
+import { moment, UNKNOWN } from "./format.js";
+import { watch } from "./live.js";
+import { actions, disclosure, pager, table } from "./table.js";
+import { loaded, passage } from "./widgets.js";
+
+export function runningJobs(name, visit, tabs) {
+  return jobs(name, "running", visit, tabs, [
+    { title: "Worker", cell: ({ worker }) => h("code", worker ?? UNKNOWN) },
+    actions(({ id }) => action("Cancel", () => cancel(name, id, visit), { class: "danger" })),
+  ]);
+}
+
+export function delayedJobs(name, visit, tabs) {
+  return jobs(name, "delayed", visit, tabs, [{ title: "Due", kind: "number", cell: ({ dueAt }) => moment(dueAt) }]);
+}
+
+function jobs(name, state, { query, opened, isHeld }, tabs, moreColumns) {
+  const page = watch(withQuery(queuePath(name, state), { page: query.page }), { held: isHeld });
+  const summary = ({ id, body }) => [h("code.clipped", body), h("code.clipped.muted", id)];
+  const columns = [
+    { title: "Message and job id", kind: "lead", cell: (job) => disclosure(opened, job.id, summary(job)) },
+    { title: "Attempt", kind: "number", cell: ({ attempt }) => attempt },
+    ...moreColumns,
+  ];
+  const list = ({ items }) =>
+    table({
+      label: `The ${state} jobs`,
+      columns,
+      rows: items,
+      key: ({ id }) => id,
+      detail: ({ id, body }) => opened.has(id) && [passage("Message", body), h("p.muted", "Job ", h("code", id))],
+      none: `No ${state} jobs here.`,
+    });
+  return [h("div.bar", tabs), loaded(page, (data) => [list(data), pager(data)])];
+}
+
+async function cancel(name, id, visit) {
+  const effect = "It stops, commits nothing, and goes to the dead messages, from where you can replay it.";
+  if (!(await confirmed(`Cancel job ${id}?`, effect, "Cancel the job"))) return null;
+  visit.letGo();
+  await post(queuePath(name, "running", id, "cancel"));
+  return `Cancelled job ${id}. It is among the dead messages.`;
+}

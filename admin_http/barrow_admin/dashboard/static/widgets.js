@@ -1,0 +1,67 @@
+// The small parts that pages are made of. A tone is "good", "warn" or "bad".
+
+import { changed, here } from "./address.js";
+import { STORE_DOWN } from "./api.js";
+import { h } from "./dom.js";
+import { number, UNKNOWN } from "./format.js";
+
+export function heading(title, note, ...controls) {
+  return h("div.heading", h("div", h("h1", title), h("p.muted", note)), h("div.controls", controls));
+}
+
+export function badge(text, tone) {
+  return h("span.badge", { class: tone }, text);
+}
+
+/** `value` is undefined while it is not known, which must not look like zero. */
+export function tile(label, value, tone) {
+  const shown = typeof value === "number" ? number(value) : (value ?? UNKNOWN);
+  return h("dl.card.tile", h("dt", label), h("dd", { class: value ? tone : null }, shown));
+}
+
+export function stateTiles(count) {
+  return ["Waiting", "Running", "Delayed", "Dead"].map((label) =>
+    tile(label, count(label.toLowerCase()), label === "Dead" ? "bad" : null),
+  );
+}
+
+/** `choices` are `[text, href, isCurrent]`. */
+export function tabs(label, choices) {
+  const links = choices.map(([text, href, isCurrent]) => h("a", { href, "aria-current": isCurrent && "true" }, text));
+  return h("nav.tabs", { "aria-label": label }, links);
+}
+
+/** A form for the address's query. `fields` are inputs' attributes, each with a `label`. */
+export function filters(button, fields) {
+  const { query } = here();
+  const onsubmit = (event) => {
+    event.preventDefault();
+    const typed = [...new FormData(event.target)].map(([name, value]) => [name, value.trim()]);
+    location.hash = changed(Object.fromEntries(typed));
+  };
+  const inputs = fields.map(({ label, ...field }) =>
+    h("input", { "aria-label": label, placeholder: label, value: query[field.name], ...field }),
+  );
+  return h("form.controls", { key: location.hash, role: "search", onsubmit }, inputs, h("button", button));
+}
+
+export function empty(text) {
+  return h("p.empty", text);
+}
+
+/** `view(data)` once there is data, and until then the reason why there is none. */
+export function loaded({ data, error }, view) {
+  if (data) return view(data);
+  if (!error) return h("p.empty", { key: "loading" }, "Loading…");
+  const isOutage = error.code === undefined || error.code === STORE_DOWN;
+  return h(
+    "div.empty",
+    { key: "failed", role: "alert" },
+    h("strong.bad", error.message),
+    isOutage && h("p", "This fills in by itself when it is back."),
+  );
+}
+
+export function passage(title, text) {
+  return text ? h("div.passage", h("h3", title), h("pre", { tabindex: 0 }, text)) : null;
+}
