@@ -5,11 +5,13 @@ A message says how its job behaves, and each run notes its start in the file `st
 
 import os
 import time
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import anyio
 import msgspec
+import time_machine
 from sqlalchemy import text
 
 import barrow
@@ -17,7 +19,10 @@ import barrow
 PID = os.getpid()
 if "FAULTS_PID" in os.environ:  # as in a container, where it is the same after each restart
     os.getpid = lambda: int(os.environ["FAULTS_PID"])
+if "FAULTS_CLOCK" in os.environ:
+    time_machine.travel(time.time() + int(os.environ["FAULTS_CLOCK"])).start()
 
+_postponed = set()
 _PAY = text("insert into paid values (:source, :n, :id, :attempt)")
 
 
@@ -28,6 +33,8 @@ class Message(msgspec.Struct, omit_defaults=True):
     block: float = 0
     compute: float = 0
     fail: int = 0  # this many attempts
+    postpone: float = 0  # once
+    swallow: str = ""  # a statement to run on the first attempt, ignoring its error
     reject: bool = False
     crash: bool = False
     crash_after_commit: bool = False  # once
@@ -43,16 +50,23 @@ def source(name):
     return barrow.RedisList(name)
 
 
+def note_start(name, n, job_id, attempt):
+    with Path("starts").open("a") as starts:
+        starts.write(f"{name} {n} {job_id} {attempt} {PID} {time.time()}\n")
+
+
 def begin(name, job):
     message = job.message
-    with Path("starts").open("a") as starts:
-        starts.write(f"{name} {message.n} {job.id} {job.attempt} {PID} {time.time()}\n")
+    note_start(name, message.n, job.id, job.attempt)
     if message.crash:
         os._exit(9)
     if message.reject:
         raise barrow.Reject("as asked")
     if job.attempt <= message.fail:
         raise RuntimeError("as asked")
+    if message.postpone and job.id not in _postponed:
+        _postponed.add(job.id)
+        raise barrow.Postpone(message.postpone)
     if message.block:
         time.sleep(message.block)
     computed_at = time.monotonic() + message.compute
@@ -86,6 +100,9 @@ def writes(name, **options):
         db.execute(_PAY, _row(name, job))
         if job.message.then is not None:
             handler.enqueue(Message(job.message.then), db=db)
+        if job.message.swallow and job.attempt == 1:
+            with suppress(Exception):
+                db.execute(text(job.message.swallow))
         begin(name, job)
         while is_held(job):
             time.sleep(0.05)
@@ -102,6 +119,13 @@ def batches(name, **options):
             begin(name, job)
 
     return handler
+
+
+@barrow.periodic("* * * * * *")
+def every_second(tick):
+    note_start("ticks", int(tick.timestamp()), "tick", 1)
+    while not Path("go").exists():
+        time.sleep(0.05)
 
 
 def _row(name, job):

@@ -2,10 +2,11 @@
 
 import json
 import os
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from sqlalchemy import text
 
+from barrow.sources.leases.scripts import Scripts
 from tests.faults import app
 from tests.support.manual import ROOT
 from tests.support.waiting import eventually
@@ -24,6 +25,8 @@ class Start(NamedTuple):
 
 class Site:
     """A worker serves all the sources side by side, so one fault tests each. Answers are dicts by source."""
+
+    DEFAULTS: ClassVar = {"BARROW_LEASE_SECONDS": "", "FAULTS_VISIBILITY": 30}
 
     def __init__(self, names, database, spawn, folder):
         self.sources = {name: app.source(name) for name in names}
@@ -88,6 +91,10 @@ class Site:
 
     def until_idle(self, timeout=60):
         eventually(self.is_idle, timeout, pause=0.2)
+
+    def script(self, name):
+        (source,) = self.sources.values()
+        return Scripts(type(source).__module__.rpartition(".")[0])(name)
 
     def query(self, statement):
         with self.database.begin() as db:

@@ -14,6 +14,7 @@ class _Link:
     server: socket.socket
     silent: bool = False
     losing_reply: bool = False
+    passed: bytes = b""  # the last `after` that it carried
 
     def cut(self):
         for end in (self.client, self.server):
@@ -31,7 +32,8 @@ class Proxy:
         self._links = set()
         self._lock = threading.Lock()
         self._refusing = self._silent = False
-        self._marker = None
+        self._marker = self._reply_marker = None
+        self._after = b""
         self._closing = threading.Event()
 
     def __enter__(self):
@@ -67,9 +69,18 @@ class Proxy:
     def restore(self):
         self._refusing = self._silent = False
 
-    def drop_reply_to(self, marker):
-        """Deliver the next request that contains `marker`, then close its connection, unanswered."""
-        self._marker = marker
+    def drop_reply_to(self, marker, after=b""):
+        """Deliver the next request that contains `marker`, then close its connection, unanswered.
+
+        With `after`, only on a connection that has since carried a request which contains that.
+        """
+        for link in self._links.copy():
+            link.passed = b""
+        self._after, self._marker = after, marker
+
+    def drop_reply_with(self, marker):
+        """Close the connection in place of delivering the next reply that contains `marker`."""
+        self._reply_marker = marker
 
     def _accept(self):
         while not self._closing.is_set():
@@ -96,7 +107,9 @@ class Proxy:
                 if link.silent:
                     continue
                 with self._lock:
-                    if self._marker is not None and self._marker in data:
+                    if self._after in data:
+                        link.passed = self._after
+                    if self._marker is not None and self._marker in data and link.passed == self._after:
                         self._marker, link.losing_reply = None, True
                 link.server.sendall(data)
         link.cut()
@@ -104,6 +117,9 @@ class Proxy:
     def _forward_replies(self, link):
         with suppress(OSError):
             while data := link.server.recv(65536):
+                with self._lock:
+                    if self._reply_marker is not None and self._reply_marker in data:
+                        self._reply_marker, link.losing_reply = None, True
                 if link.losing_reply:
                     self.dropped_replies += 1
                     break

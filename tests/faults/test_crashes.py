@@ -1,0 +1,147 @@
+"""A dead worker's jobs run again, a live worker's do not, and each writes once."""
+
+import json
+import os
+import signal
+import time
+
+from tests.faults.site import numbered, once
+from tests.support.waiting import eventually
+
+KILLS = int(os.environ.get("CHAOS_KILLS", 3))
+
+
+def test_a_job_survives_kill_9_of_its_worker_and_of_the_one_that_recovered_it(site):
+    site.send({"n": 1, "hold": True})
+    for runs in (1, 2):
+        worker = site.worker(FAULTS_PID=1)
+        site.until_started(runs)
+        worker.kill()
+    site.release()
+    site.worker(FAULTS_PID=1)
+    site.until_idle()
+    assert (site.runs(), site.paid()) == (site.each(once([1, 1, 1])), site.each(once([1])))
+    assert all(len({start.id for start in starts}) == 1 for starts in site.starts().values())
+
+
+def test_a_death_between_commit_and_settlement_writes_once(lone_site):
+    site = lone_site
+    site.send({"n": 1, "crash_after_commit": True})
+    assert site.worker().wait() == 9
+    assert (site.paid(), site.is_idle()) == (site.each(once([1])), False)
+    site.worker()
+    site.until_idle()
+    assert site.paid() == site.runs() == site.each(once([1]))
+
+
+def test_on_default_settings_a_killed_workers_job_runs_again_within_10_seconds(site_of, capsys):
+    site = site_of("list", "asynq")  # on SQS, that takes the visibility timeout
+    site.send(*numbered(range(KILLS), hold=True))
+    victims = []
+    for held in range(1, KILLS + 1):
+        victims.append(site.worker(**site.DEFAULTS, FAULTS_CONCURRENCY=1))
+        site.until_started(held)
+    site.until_serving(site.worker(**site.DEFAULTS, FAULTS_CONCURRENCY=KILLS))
+
+    killed_at = {}
+    for victim in victims:
+        killed_at[victim.pid] = time.time()
+        victim.kill()
+        time.sleep(0.37)  # so that the kills fall on every phase of the heartbeat
+    site.until_started(2 * KILLS)
+
+    waits = []
+    for starts in site.starts().values():
+        died = {start.n: killed_at[start.pid] for start in starts[:KILLS]}
+        waits += [start.at - died.pop(start.n) for start in starts[KILLS:]]
+    with capsys.disabled():
+        if "CHAOS_KILLS" in os.environ:
+            print(f"\nOver {KILLS} kills, jobs ran again after {min(waits):.1f} to {max(waits):.1f} s.")
+    assert max(waits) < 10
+
+
+def test_a_frozen_worker_blocks_nobody_settles_nothing_and_goes_back_to_work(site):
+    site.send({"n": 1, "hold": True})
+    frozen = site.worker()
+    site.until_started(1)
+    eventually(lambda: all(source.workers() for source in site.sources.values()))
+    frozen.signal(signal.SIGSTOP)
+    site.release()
+    other = site.worker()
+    site.until_idle()
+    assert other.stop() == 0
+
+    frozen.signal(signal.SIGCONT)
+    site.send({"n": 2})
+    site.until_idle()
+    assert (site.paid(), site.runs()) == (site.each(once([1, 2])), site.each(once([1, 1, 2])))
+    assert site.counts() == site.each((0, 0, 0, 0))
+
+
+def test_a_worker_that_wakes_to_find_its_job_taken_cancels_it_and_leaves_it_to_the_other(site):
+    site.send({"n": 1, "hold": True})
+    frozen = site.worker("waits")
+    site.until_started(1)
+    frozen.signal(signal.SIGSTOP)
+    site.worker("waits")
+    site.until_started(2)
+    frozen.signal(signal.SIGCONT)
+    eventually(lambda: len(frozen.logs("job interrupted")) == len(site.sources))
+    assert (frozen.stop(), site.counts()) == (0, site.each((0, 1, 0, 0)))
+    site.release()
+    site.until_idle()
+    assert site.runs() == site.each(once([1, 1]))
+
+
+def test_jobs_run_once_although_the_loop_sleeps_and_computes_for_several_leases(site):
+    site.send({"n": 1, "hold": True})
+    busy = site.worker("waits")
+    site.until_started(1)
+    site.sources["list"].send([b'{"n": 2, "block": 6, "compute": 5}'])
+    eventually(lambda: len(site.starts()["list"]) == 2)
+    site.until_serving(site.worker("waits"))
+    site.release()
+    site.until_idle()
+    assert {start.pid for starts in site.starts().values() for start in starts} == {busy.pid}
+    assert site.runs() == site.each(once([1])) | {"list": once([1, 2])}
+
+
+def test_a_message_that_kills_its_worker_ends_dead_and_its_neighbours_finish(lone_site):
+    site, workers = lone_site, []
+
+    def keep_a_worker_running():
+        if not workers or not workers[-1].running:
+            workers.append(site.worker(BARROW_LEASE_SECONDS=1, FAULTS_VISIBILITY=2, FAULTS_CONCURRENCY=3))
+
+    site.send({"n": 1}, {"n": 2, "crash": True}, {"n": 3})
+    eventually(lambda: keep_a_worker_running() or site.is_idle(), 120, pause=0.2)
+    ((letter,),) = [source.dead_letters() for source in site.sources.values()]
+    assert (json.loads(letter.body)["n"], letter.crashes) == (2, 5)
+    assert "its worker died 5 times" in letter.error
+    assert site.paid() == site.each(once([1, 3]))
+
+
+def test_a_tick_whose_pod_dies_completes_once_and_one_run_stands_for_those_missed(site_of):
+    site = site_of("ticks")
+    pods = {pod.pid: pod for pod in [site.run(["every_second"]) for _ in range(3)]}
+    site.until_started(1)
+    (interrupted,) = site.starts()["ticks"]
+    pods[interrupted.pid].kill()
+    site.release()
+    site.until_started(4)
+    again, *later = [start.n for start in site.starts()["ticks"][1:]]
+    assert again == interrupted.n < later[0] - 1
+    assert later == sorted(set(later))
+
+
+def test_a_worker_whose_clock_is_minutes_off_keeps_timers_and_leases(site):
+    site.send({"n": 1, "hold": True})
+    behind = site.worker("waits", FAULTS_CLOCK=-600, FAULTS_CONCURRENCY=1)
+    site.until_started(1)
+    site.until_serving(site.worker("waits", FAULTS_CLOCK=600))
+    sent_at = time.time()
+    site.send({"n": 2, "postpone": 4})  # two leases, in which the other must not look dead
+    site.until_started(3)
+    for held, _, postponed in site.starts().values():
+        assert (held.pid, postponed.n) == (behind.pid, 2)
+        assert postponed.at - 600 > sent_at + 3.9
