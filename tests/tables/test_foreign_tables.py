@@ -26,11 +26,13 @@ create table {shop}quiz_scores (
     "Percentage" double precision, "Rank" smallint, "StarLevel" smallint, shown boolean default false);
 create table {shop}monthly_sales (
     id {serial}, allocation_id int not null, period varchar(7) not null, period_start {zoned},
-    period_end {zoned}, orders int, fen numeric(20), status {word}, version int, updated_at {zoned}, tier int);
+    period_end {zoned}, orders int, fen numeric(20), status {word}, version int, updated_at {zoned},
+    tier int);
 create table {acme}upsell_log" (
     "Id" {serial}, "RecommendationsId" varchar(36), "EventType" varchar(50), cart_id bigint,
     "CustomerId" bigint, "CodeStore" char(4), "Url" text, "Request" {json}, "Response" {json},
-    "StatusCode" smallint, "DurationMs" int, "Message" text, "Timestamp" timestamp, region text default 'eu')
+    "StatusCode" smallint, "DurationMs" int, "Message" text, "Timestamp" timestamp,
+    region text default 'eu')
 """
 DIALECTS = {
     "postgresql": {
@@ -93,7 +95,7 @@ def test_every_pipeline_works_on_an_applications_own_tables(application, redis, 
         assert sorted(tuple(result[field] for field in fields) for result in results) == RESULTS
         assert [(r["id"], r["status"]) for r in data(api.get(f"{RECORDS}/getList"))["items"]] == [(1, 4)]
         application('update {shop}"QuizSessions" set removed = 1')
-        refusal(api.get(f"{ASSESSMENT}/getResult", params=record), 40401)
+        refusal(api.get(f"{ASSESSMENT}/getResult", params=record), 40402)
 
         period = f"{datetime.now(UTC):%Y-%m}"
         application(

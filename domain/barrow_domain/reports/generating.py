@@ -60,7 +60,8 @@ def generate(
         for statement in sql.clear:
             db.execute(statement, {"record": record.id})
     generator(db, record.id)
-    db.execute(sql.complete, {"record": record.id, "now": clock()})
+    now = clock()
+    db.execute(sql.complete, {"record": record.id, "updated": now, "completed": now})
 
 
 def fail(db: Connection, record_id: int, generation: int | None, now: datetime) -> None:
@@ -110,7 +111,9 @@ class _Statements(NamedTuple):
 def _statements() -> _Statements:
     records, _, results = tables()
     record = bindparam("record", type_=records.c.id.type)
-    now = bindparam("now", type_=records.c.update_time.type)
+    # PostgreSQL gives a parameter one type, and only one of these columns may have a zone.
+    updated = bindparam("updated", type_=records.c.update_time.type)
+    completed = bindparam("completed", type_=records.c.complete_time.type)
     written = (results, conclusions)
     return _Statements(
         lock=select(records.c.status, records.c.is_deleted)
@@ -123,5 +126,5 @@ def _statements() -> _Statements:
         clear=[delete(table).where(table.c.record_id == record) for table in written],
         complete=update(records)
         .where(records.c.id == record)
-        .values(status=Status.COMPLETED, update_time=now, complete_time=now),
+        .values(status=Status.COMPLETED, update_time=updated, complete_time=completed),
     )
