@@ -10,37 +10,43 @@ from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
+from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 
 from barrow.config import setting
 from barrow.errors import ConfigError, Unavailable
+from barrow.sources import redis_url
+from barrow.sources.redis_rights import require_rights
+from barrow.sources.redis_sentinel import FollowingPool, Refused, Sentinels
 
 STORE = "Redis"
 BLOCK_SECONDS = 0.25  # a thread in a blocking call cannot be cancelled, so each is short
 _TIMEOUT_SECONDS = 2.5
 _OLDEST_VERSION = (6, 2)
+_DEFAULTS: dict[str, Any] = {
+    "protocol": 2,
+    "socket_timeout": _TIMEOUT_SECONDS,
+    "socket_connect_timeout": _TIMEOUT_SECONDS,
+    "max_connections": 2**20,
+    "retry": Retry(NoBackoff(), 0),  # sending an LPUSH again would make two messages
+}
+_MISCONFIGURED = re.compile("DB index|SELECT|'select'|AUTH|CERTIFICATE|PEM lib|UNKNOWN_CA|KEY_VALUES")
 
 
 def connect() -> redis.Redis:
     """A client with connections of its own."""
     url = setting("redis_url")
-    if (
-        "@" in url
-        and "@" not in re.split("[/?#]", url.partition("://")[2])[0]
-        and not url.startswith("unix:")
-    ):
-        raise ConfigError("BARROW_REDIS_URL is not valid: in a password, write / ? # as %2F %3F %23")
-    try:
-        return redis.Redis.from_url(
-            url,
-            protocol=2,
-            socket_timeout=_TIMEOUT_SECONDS,
-            socket_connect_timeout=_TIMEOUT_SECONDS,
-            max_connections=2**20,
-            retry=Retry(NoBackoff(), 0),  # sending an LPUSH again would make two messages
-        )
-    except (ValueError, TypeError):
-        raise ConfigError("BARROW_REDIS_URL is not a URL like redis://:password@host:6379/0") from None
+    address = redis_url.read(url)
+    options = _DEFAULTS | address.options
+    if not address.sentinels:
+        return redis.Redis.from_pool(redis.ConnectionPool(**options))
+    options["ssl"] = options.pop("connection_class", None) is redis.SSLConnection
+    return redis.Redis.from_pool(FollowingPool(address.service, _sentinels_for(url), **options))  # type: ignore[no-untyped-call]
+
+
+@cache
+def _sentinels_for(url: str) -> Sentinels:
+    return Sentinels(redis_url.read(url), _DEFAULTS)
 
 
 def client() -> redis.Redis:
@@ -77,31 +83,50 @@ def _probe() -> None:
         server.ping()
 
 
-def check() -> list[str]:
-    """Refuse a Redis that barrow cannot work with, and warn of one that may drop messages."""
+def check(*keys: str) -> list[str]:
+    """Refuse a Redis where barrow cannot work on these keys, and warn of one that may drop messages."""
+    info = describe()
+    if info.get("cluster_enabled"):
+        raise ConfigError("barrow does not support Redis Cluster: point BARROW_REDIS_URL at a single primary")
+    if info.get("redis_mode", info.get("server_mode")) == "sentinel":
+        raise ConfigError("BARROW_REDIS_URL names a Sentinel: write redis+sentinel://host:26379/name")
+    version = str(info.get("redis_version", ""))
+    if version and tuple(map(int, version.split(".")[:2])) < _OLDEST_VERSION:
+        raise ConfigError(f"Redis {version} is too old: barrow needs 6.2 or later")
+    with reaching() as server:
+        require_rights(server, keys)
+    return eviction_warnings(info)
+
+
+def describe() -> dict[str, Any]:
+    """What INFO says, if it may be asked. Raises `ConfigError` for what waiting will not mend."""
     with reaching() as server:
         try:
             server.ping()
         except redis.AuthenticationError as error:
-            raise ConfigError(f"Redis refused to sign in: {error}; check BARROW_REDIS_URL") from None
-        except redis.exceptions.NoPermissionError:
-            pass
-        except redis.ResponseError as error:
-            if "DB index" in str(error) or "SELECT" in str(error):
-                raise ConfigError(f"Redis says: {error}; check BARROW_REDIS_URL") from None
+            raise ConfigError(f"Redis refused to sign in: {_brief(error)}; check BARROW_REDIS_URL") from None
+        except redis.RedisError as error:
+            if isinstance(error, Refused | NoPermissionError) or _MISCONFIGURED.search(str(error)):
+                raise ConfigError(f"cannot use Redis: {_brief(error)}; check BARROW_REDIS_URL") from None
             raise
-        info = {}
-        with suppress(redis.exceptions.NoPermissionError):
-            info = server.info()
-    if info.get("cluster_enabled"):
-        raise ConfigError("barrow does not support Redis Cluster: point BARROW_REDIS_URL at a single primary")
-    version = str(info.get("redis_version", ""))
-    if version and tuple(map(int, version.split(".")[:2])) < _OLDEST_VERSION:
-        raise ConfigError(f"Redis {version} is too old: barrow needs 6.2 or later")
+        with suppress(redis.ResponseError):
+            return dict(server.info())
+    return {}
+
+
+def eviction_warnings(info: dict[str, Any]) -> list[str]:
     policy = str(info.get("maxmemory_policy", ""))
-    if info.get("maxmemory") and policy.startswith("allkeys"):
-        return [f"Redis may evict queued messages (maxmemory-policy is {policy}): set it to noeviction"]
+    if not policy:
+        return ["INFO does not tell whether Redis may evict any key: see that maxmemory-policy is noeviction"]
+    if policy.startswith("allkeys") and info.get("maxmemory") != 0:  # a hosted Redis may not tell its limit
+        return [
+            f"Redis may evict any key, and so lose messages: set maxmemory-policy to noeviction, not {policy}"
+        ]
     return []
+
+
+def _brief(error: Exception) -> str:
+    return str(error).rstrip(". ")
 
 
 class Script:

@@ -65,7 +65,7 @@ class Asynq:
         self.address = f"{self._key}{type}"
 
     def check(self) -> list[str]:
-        return redis.check() + [
+        return redis.check(f"{self._key}pending", "asynq:queues") + [
             f"another Asynq server, {server}, takes from the queue {self.queue}: what it runs is outside"
             " barrow's guarantees, so stop it or give barrow a queue of its own"
             for server in other_servers(self.queue)
