@@ -65,6 +65,17 @@ def setting(name: str) -> Any:
     return _parse(variable, text) if text else _FIELDS[variable].default
 
 
+def mistakes() -> list[str]:
+    """What is wrong with each variable, where `settings()` stops at the first."""
+    found = []
+    for field in _FIELDS.values():
+        try:
+            setting(field.name)
+        except ConfigError as error:
+            found.append(str(error))
+    return found
+
+
 def unknown_variables() -> dict[str, str]:
     """Each BARROW_ variable that is no setting, with the setting nearest to it."""
     return {

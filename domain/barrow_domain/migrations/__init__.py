@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection, Table, func, inspect, select
 from sqlalchemy.schema import CreateIndex, CreateTable, ExecutableDDLElement, sort_tables
 
@@ -33,6 +34,11 @@ def current_revision(connection: Connection) -> str | None:
     """The revision that barrow's tables are at, or None before the first upgrade."""
     context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
     return context.get_current_revision()
+
+
+def revisions() -> list[str]:
+    """All that this barrow knows, newest first."""
+    return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
 
 
 def create_missing(connection: Connection, tables: Iterable[Table]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import click
 
-from barrow.cli import dead, dev, enqueue, jobs, migrate, queues, reports, tenants, worker
+from barrow.cli import dead, dev, doctor, enqueue, jobs, migrate, queues, reports, tenants, worker
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -15,6 +15,7 @@ main.add_command(worker.run)
 main.add_command(dev.dev)
 main.add_command(worker.trigger)
 main.add_command(migrate.migrate)
+main.add_command(doctor.doctor)
 main.add_command(enqueue.enqueue)
 main.add_command(queues.status)
 main.add_command(queues.pause)
