@@ -1,0 +1,27 @@
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: barrow
+spec:
+  scaleTargetRef: {name: barrow}
+  # Never 0: only a running worker moves due retries, relays the outbox and runs periodic jobs.
+  minReplicaCount: 2
+  maxReplicaCount: 10
+  triggers:
+    # The sidecar knows the backlog of any source. Add a trigger for each pipeline.
+    - type: metrics-api
+      metadata:
+        # KEDA asks from its own namespace, so put yours in place of `default`.
+        url: http://barrow.default.svc:8080/api/admin/queues/reports/length
+        valueLocation: data.length
+        targetValue: "100" # waiting messages for each pod
+        authMode: bearer
+      authenticationRef: {name: barrow}
+---
+apiVersion: keda.sh/v1alpha1
+kind: TriggerAuthentication
+metadata:
+  name: barrow
+spec:
+  secretTargetRef:
+    - {parameter: token, name: barrow, key: BARROW_ADMIN_TOKEN}
