@@ -105,7 +105,9 @@ def _respell_values(json: Json, spell: Speller) -> Json:
 
 def _respell_time(json: Json, *, add_zone: bool) -> Json:
     try:
-        moment = datetime.fromisoformat(_text_of(json).strip().upper().replace("/", "-"))
+        if not (text := _text_of(json).strip()):
+            return b"null"
+        moment = datetime.fromisoformat(text.upper().replace("/", "-"))
     except (msgspec.ValidationError, ValueError):
         return json
     if add_zone and moment.tzinfo is None:

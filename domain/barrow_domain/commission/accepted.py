@@ -2,11 +2,13 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, case, delete, select, update
 
 from barrow_domain.commission.sql import one_of
 from barrow_domain.commission.tables import accepted
 from barrow_domain.dialects import epoch_seconds, upsert
+
+_REST_SECONDS = 3600
 
 
 def keep(db: Connection, event_id: str, body: bytes) -> bool:
@@ -25,20 +27,22 @@ def release(db: Connection, event_ids: Collection[str]) -> None:
     db.execute(delete(accepted).where(one_of(db, zip(event_ids), accepted.c.event_id)))
 
 
-def give_up(db: Connection, event_id: str, error: str) -> None:
-    """Its task was archived, so sending it again is an admin's decision."""
-    db.execute(update(accepted).where(accepted.c.event_id == event_id).values(error=error))
+def note_failure(db: Connection, event_id: str, error: str) -> None:
+    """Its task was archived. The archive is only in Redis, so it is still sent again, after a rest."""
+    failed = update(accepted).where(accepted.c.event_id == event_id)
+    db.execute(failed.values(error=error, sent_at=epoch_seconds(db)))
 
 
 def take_overdue(db: Connection, seconds: float, limit: int) -> list[bytes]:
     """The bodies that were last sent more than `seconds` ago. They now count as just sent."""
     now = db.execute(select(epoch_seconds(db))).scalar_one()
+    rest = case((accepted.c.error.is_(None), 0), else_=_REST_SECONDS)
     overdue = (
         select(accepted.c.event_id)
-        .where(accepted.c.error.is_(None), accepted.c.sent_at < now - seconds)
+        .where(accepted.c.sent_at + rest < now - seconds)
         .order_by(accepted.c.sent_at)
         .limit(limit)
         .with_for_update(skip_locked=True)
     )
-    resent = update(accepted).where(accepted.c.event_id.in_(overdue)).values(sent_at=now)
+    resent = update(accepted).where(accepted.c.event_id.in_(overdue)).values(sent_at=now, error=None)
     return list(db.scalars(resent.returning(accepted.c.body)))

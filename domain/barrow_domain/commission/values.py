@@ -9,6 +9,8 @@ from barrow_domain.commission import periods
 
 LARGEST = 2**63 - 1
 _LONGEST_EVENT_ID = 255
+# How Go writes an id that was never set, as a number, a string or a UUID.
+_NO_EVENT = frozenset({0, "", "00000000-0000-0000-0000-000000000000"})
 
 Natural = Annotated[int, msgspec.Meta(ge=0, le=LARGEST)]
 
@@ -23,17 +25,18 @@ class Recharge(msgspec.Struct, omit_defaults=True):
     occurred_at: datetime | None = None
 
     def __post_init__(self) -> None:
+        if self.event_id in _NO_EVENT:  # or else all such tasks would be one event
+            self.event_id = None
         if (event := self.event) and (len(event) > _LONGEST_EVENT_ID or "\0" in event):
             raise ValueError(f"event_id is up to {_LONGEST_EVENT_ID} characters, with no NUL")
         if self.occurred_at and periods.current(self.occurred_at) >= periods.LAST:
             raise ValueError(f"occurred_at cannot be in the year {self.occurred_at.year}")
-        if self.occurred_at and self.occurred_at.year == 1:  # how Go writes a time that was never set
+        if self.occurred_at and self.occurred_at.timestamp() <= 0:  # an unset time.Time or Unix time
             self.occurred_at = None
 
     @property
     def event(self) -> str | None:
-        """Go writes an id that was never set as "" or 0, which must not make all such tasks one event."""
-        return str(self.event_id) if self.event_id else None
+        return None if self.event_id is None else str(self.event_id)
 
 
 class Key(NamedTuple):

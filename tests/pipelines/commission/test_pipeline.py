@@ -1,12 +1,14 @@
 import json
 import random
 from datetime import datetime
+from uuid import UUID
 
 import pytest
 
 import barrow
 from barrow.pipelines import commission
 from barrow.pipelines.commission import pipeline
+from barrow_domain.commission import accepted
 from barrow_domain.commission.values import LARGEST
 from tests.support.commission import GoService
 from tests.support.serving import is_idle, run_until_idle
@@ -119,7 +121,30 @@ async def test_a_recharge_that_only_waits_its_turn_is_not_sent_again(go, redis):
     assert waiting() == 1
 
 
-async def test_an_archived_recharge_is_sent_again_only_when_asked_for(go):
+async def test_the_zero_values_of_go_are_absent_so_each_such_task_counts_now(go):
+    unset = [{"event_id": each} for each in ("", 0, str(UUID(int=0)))]
+    unset += [{"occurred_at": each} for each in ("", 0, "0001-01-01T00:00:00Z", "1970-01-01T08:00:00+08:00")]
+    commission.build().enqueue_bodies(payload(**fields) for fields in unset * 2)
+    events = {commission.recharge(1, 1, 100, event_id=UUID(int=0)).event_id for _ in range(2)}
+    await run_until_idle(commission.build())
+
+    assert (total(), len(events)) == ((16, 1600), 2)
+
+
+async def test_a_recharge_that_was_archived_counts_in_the_end_even_if_redis_loses_the_archive(go, redis):
+    commission.recharge(1, 1, 100)
+    redis.flushall()
+    with barrow.transaction() as db:
+        [(event,)] = db.exec_driver_sql("select event_id from barrow_commission_accepted")
+        accepted.note_failure(db, event, "permission denied")
+    go.execute("update barrow_commission_accepted set sent_at = sent_at - 3660")
+    await pipeline.resend.run_now()
+    await run_until_idle(commission.build())
+
+    assert total() == (1, 100)
+
+
+async def test_an_archived_recharge_rests_unless_it_is_asked_for_again(go):
     commission.recharge(1, 1, LARGEST)
     await run_until_idle(commission.build())
     commission.recharge(1, 1, 1, event_id="too-much")

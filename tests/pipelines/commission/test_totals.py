@@ -29,13 +29,6 @@ def test_an_event_counts_once_whichever_tasks_carry_it(go):
     assert (go.hash(1), go.hash(2)) == ((3, 111), None)
 
 
-def test_the_zero_values_of_go_mean_no_event_and_no_time(go):
-    never = datetime(1, 1, 1, tzinfo=UTC)
-    count((1, 1, 1, "", never), (1, 1, 1, "", never), (1, 1, 1, 0), (1, 1, 1, 0))
-
-    assert go.hash(1) == (4, 4)
-
-
 def test_a_recharge_counts_when_it_occurred_unless_that_period_is_closed(go):
     count((1, 1, 1, None, JANUARY), (1, 1, 20, None, datetime(2096, 3, 1, tzinfo=UTC)), now=FEBRUARY)
     upkeep.archive(FEBRUARY)

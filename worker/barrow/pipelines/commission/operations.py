@@ -51,10 +51,11 @@ def recharge(
             "allocation_id": allocation_id,
             "sales_count": sales_count,
             "sales_amount": sales_amount,
-            "event_id": (event := str(event_id or uuid.uuid4())),
+            "event_id": event_id,
             "occurred_at": occurred_at or now(),
         }
     )
+    message.event_id = event = message.event or str(uuid.uuid4())
     body = commission.codec.encode(message)
     with barrow.transaction() if db is None else nullcontext(db) as joined:
         if accepted.keep(joined, event, body):

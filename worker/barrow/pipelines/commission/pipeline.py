@@ -68,7 +68,7 @@ def _on_start(db: Connection) -> None:
 
 def _on_dead(job: barrow.Job[Recharge], error: str, db: Connection) -> None:
     if event := job.message.event:
-        accepted.give_up(db, event, error)
+        accepted.note_failure(db, event, error)
 
 
 @barrow.periodic("0 * * * *", name="commission-sync")
