@@ -67,6 +67,24 @@ async def test_only_the_entry_that_failed_is_deleted_again(stubbed):
     assert deleted == {"a": True, "b": True}
 
 
+async def test_a_throttled_entry_is_an_outage_and_is_deleted_afterwards(stubbed):
+    source, stubber = stubbed
+    stubber.add_response("delete_message_batch", failing(1, "RequestThrottled", ours=True))
+    expect(stubber, "delete_message_batch", {"Id": "0", "ReceiptHandle": "b"})
+    receipts, deleted = holding(source), []
+    for name in "ab":
+        receipts.delete_later(Delivery(name, b"", name, time.monotonic() + 30))
+
+    def note(delivery, done):
+        deleted.append((delivery.id, done))
+
+    with pytest.raises(barrow.Unavailable, match="RequestThrottled"):
+        await receipts.delete(then=note)
+    await receipts.delete(then=note)
+
+    assert deleted == [("a", True), ("b", True)]
+
+
 async def test_a_message_that_was_not_deleted_is_not_overtaken_by_its_group(stubbed, working):
     source, stubber = stubbed
     stubber.add_response("receive_message", {"Messages": [message("a"), message("b")]})
@@ -82,11 +100,13 @@ def test_a_refused_extension_loses_the_claim_and_an_outage_does_not(stubbed):
     source, stubber = stubbed
     delivery = Delivery("a", b"", "a", time.monotonic() + 19)
     stubber.add_client_error("change_message_visibility_batch", "RequestThrottled")
-    stubber.add_response("change_message_visibility_batch", failing(0, "MessageNotInflight", ours=True))
+    for code in ("RequestThrottled", "MessageNotInflight"):
+        stubber.add_response("change_message_visibility_batch", failing(0, code, ours=True))
     receipts = holding(source, delivery)
 
-    receipts.extend()
-    assert not delivery.lapsed
+    for _ in ("the call is throttled", "the entry is"):
+        receipts.extend()
+        assert not delivery.lapsed
     receipts.extend()
     assert delivery.lapsed
 
@@ -145,6 +165,13 @@ def test_credentials_are_read_again_once_they_have_expired(stubbed, monkeypatch)
     with pytest.raises(barrow.Unavailable):
         source.counts()
     assert source.queue.client._get_credentials().access_key == "renewed"
+
+
+def test_a_url_in_another_region_than_boto3s_is_refused_before_any_call():
+    url = "https://sqs.{}.amazonaws.com/123456789012/orders"
+    assert barrow.Sqs(url.format("us-east-1")).queue.client.meta.region_name == "us-east-1"
+    with pytest.raises(barrow.ConfigError, match="set AWS_DEFAULT_REGION=eu-west-1"):
+        _ = barrow.Sqs(url.format("eu-west-1")).queue.client
 
 
 def test_no_region_is_a_mistake_with_its_fix(monkeypatch):

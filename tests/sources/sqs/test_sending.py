@@ -53,6 +53,18 @@ async def test_an_outbox_rows_id_is_its_jobs_id_on_every_send(sqs, sqlite, worki
         assert [claim.id for claim in await worker.take(1)] == [row_id]
 
 
+def test_a_message_too_large_for_its_queue_has_no_neighbour_sent_twice(sqs):
+    """The outbox takes such a message while SQS is away."""
+    queue = sqs("orders", MaximumMessageSize="2048")
+    source, bodies = barrow.Sqs(queue.name), [b"small"] * 10 + [b"x" * 3000]
+    with pytest.raises(barrow.Unavailable, match="raise its MaximumMessageSize to 3256"):
+        source.send(bodies)
+    queue.client.set_queue_attributes(QueueUrl=queue.url, Attributes={"MaximumMessageSize": "3256"})
+    source.send(bodies)
+
+    assert queue.length() == 11
+
+
 def test_batches_keep_to_ten_messages_and_one_mebibyte(sqs):
     queue = sqs("orders")
     pipeline_on(barrow.Sqs(queue.name)).enqueue_many([b"x" * 400_000] * 3 + [b"small"] * 25)

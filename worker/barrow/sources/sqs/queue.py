@@ -14,6 +14,7 @@ LONGEST_HIDING = 12 * 3600 - 60  # from the receive; the minute is for the time 
 INSTALL = "in barrow's folder, run `pip install '.[sqs]'`"
 
 _NAME = re.compile(r"(?:https?://[^/\s]+/(?:\S+/)?)?([A-Za-z0-9_-]{1,80}(?:\.fifo)?)/?")
+_REGION = re.compile(r"https?://sqs(?:-fips)?\.([a-z0-9-]+)\.amazonaws\.com")
 _TRIES = 3  # for an entry that fails inside a batch
 _RENEWAL_SECONDS = 5
 _MISSING = {"QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue"}
@@ -46,7 +47,7 @@ class Queue:
     def client(self) -> Any:
         with self._connecting:
             if self._client is None:
-                self._client, self._connected_at = _connect(), time.monotonic()
+                self._client, self._connected_at = self._in_own_region(_connect()), time.monotonic()
             return self._client
 
     def check(self) -> Entry:
@@ -70,6 +71,9 @@ class Queue:
     def size_limit(self) -> int:
         return int(self.attributes("MaximumMessageSize")["MaximumMessageSize"])
 
+    def forget_size_limit(self) -> None:
+        vars(self).pop("size_limit", None)
+
     def call(self, operation: str, **parameters: Any) -> Any:
         if self._url is None:
             self._url = self._ask("get_queue_url", QueueName=self.name)["QueueUrl"]
@@ -88,6 +92,15 @@ class Queue:
             left = sorted(n for n, failure in failed.items() if not failure["SenderFault"])
         return failures
 
+    def _in_own_region(self, client: Any) -> Any:
+        """boto3 calls its own region whatever the URL says, and a queue there may have the same name."""
+        if (found := _REGION.match(self._url or "")) and found[1] != client.meta.region_name:
+            raise ConfigError(
+                f"{self.store} is in {found[1]}, but boto3 is set to {client.meta.region_name}:"
+                f" set AWS_DEFAULT_REGION={found[1]}"
+            )
+        return client
+
     def _ask(self, operation: str, **parameters: Any) -> Any:
         client = self.client
         from botocore.exceptions import BotoCoreError, ClientError
@@ -104,6 +117,11 @@ class Queue:
                     None  # boto3 reads a credentials file only once, and it may have been rewritten
                 )
             raise Unavailable(self.store, error, lambda: self.attributes("QueueArn")) from error
+
+
+def is_throttled(failure: Entry) -> bool:
+    """SQS blames the sender for that too, though nothing is wrong with the entry."""
+    return "Throttl" in failure["Code"]
 
 
 def _connect() -> Any:

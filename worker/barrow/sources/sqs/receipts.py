@@ -13,7 +13,7 @@ import structlog
 from barrow.engine.threads import in_thread
 from barrow.errors import Unavailable
 from barrow.sources.sqs.deliveries import Delivery
-from barrow.sources.sqs.queue import BATCH, Entry, Queue
+from barrow.sources.sqs.queue import BATCH, Entry, Queue, is_throttled
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -43,9 +43,10 @@ class Receipts:
                 wanted = [(each, seconds) for each, seconds in wanted if seconds and not each.lapsed]
                 failures = self._change_visibility(wanted)
                 for position, (delivery, seconds) in enumerate(wanted):
-                    if position not in failures and not delivery.lapsed:
+                    failure = failures.get(position)
+                    if not failure and not delivery.lapsed:
                         delivery.expires_at = asked_at + seconds
-                    elif position in failures and failures[position]["SenderFault"]:
+                    elif failure and failure["SenderFault"] and not is_throttled(failure):
                         delivery.expires_at = 0
 
     def delete_later(self, delivery: Delivery) -> None:
@@ -111,7 +112,11 @@ class Receipts:
                 outages.append(outage)
             else:
                 for position, item in enumerate(batch):
-                    answered(item, failures.get(position))
+                    if (failure := failures.get(position)) and is_throttled(failure):
+                        pending.append(item)
+                        outages.append(Unavailable(self._queue.store, failure["Code"]))
+                    else:
+                        answered(item, failure)
 
         taken, pending[:count] = pending[:count], []
         if taken:

@@ -47,11 +47,21 @@ class Sender:
         self._group(body)
 
     def send(self, bodies: Sequence[bytes], delay: float, ids: Sequence[str] | None) -> None:
+        self._require_room(max(map(_size, bodies), default=0))
         for batch in _batches(bodies):
             entries = [self._entry(bodies[n], delay, ids[n] if ids else None) for n in batch]
             for failure in self._queue.call_batch("send_message_batch", entries).values():
+                self._queue.forget_size_limit()
                 cause = f"it refused a message: {failure['Code']} {failure.get('Message', '')}"
                 raise Unavailable(self._queue.store, cause)
+
+    def _require_room(self, size: int) -> None:
+        """The outbox repeats a send that fails, so one that is bound to fail must send nothing."""
+        if size > _LOWEST_SIZE_LIMIT and size > self._queue.size_limit:
+            self._queue.forget_size_limit()
+            raise Unavailable(
+                self._queue.store, f"raise its MaximumMessageSize to {size} for a message to fit"
+            )
 
     def _entry(self, body: bytes, delay: float, job_id: str | None) -> Entry:
         entry: Entry = {"MessageBody": body.decode()}
