@@ -209,7 +209,7 @@ def test_a_preferred_address_gives_way_only_while_it_is_taken():
     [
         (["shop:nothing"], {}, "nothing"),
         (["--demo", "shop:emails"], {}, "--demo has sample work only for reports"),
-        ([], {"BARROW_ADMIN_BIND": "localhost"}, "expected a host and a port"),
+        ([], {"BARROW_ADMIN_BIND": "localhost"}, "write it like 127.0.0.1:8080"),
         ([], {"PATH": Path(sys.executable).parent}, "redis-server is not on PATH"),
     ],
 )

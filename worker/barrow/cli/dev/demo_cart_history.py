@@ -44,7 +44,7 @@ def private_queue(pipelines: Sequence[str]) -> dict[str, str]:
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         del os.environ[name]
     os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))}"
-    endpoint = f"http://{free_address('127.0.0.1:0')}"
+    endpoint = f"http://{free_address()}"
     return {**local_sqs.aws_settings(endpoint), cart_history.QUEUE_VARIABLE: _QUEUE}
 
 

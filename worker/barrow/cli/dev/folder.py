@@ -4,15 +4,18 @@ import fcntl
 import os
 import secrets
 import shlex
-import socket
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import barrow
 from barrow.config import Settings
+from barrow.listening import listen
+
+_ADMIN_BIND = "BARROW_ADMIN_BIND"
+_ANY_PORT = "127.0.0.1:0"
 
 
 @dataclass(frozen=True)
@@ -48,18 +51,18 @@ def occupied(path: Path, pipelines: Sequence[str], more_settings: dict[str, str]
         yield folder
 
 
-def free_address(preferred: str) -> str:
+def free_address(preferred: str = _ANY_PORT) -> str:
     """The preferred address if nothing listens there, or else any free one on loopback."""
     try:
-        return _bindable(preferred)
-    except (OSError, ValueError):
-        return _bindable("127.0.0.1:0")
+        return _tried(preferred)
+    except barrow.ConfigError:
+        return _tried(_ANY_PORT)
 
 
 def _set_up(path: Path, pipelines: Sequence[str], more_settings: dict[str, str]) -> Folder:
     # Secrets and Redis's port stay the same from run to run, so that a shell that has them still works.
     password = _remembered(path / "redis-password", secrets.token_hex(16))
-    redis_address = free_address(_remembered(path / "redis-address", "127.0.0.1:0"))
+    redis_address = free_address(_remembered(path / "redis-address", _ANY_PORT))
     token = barrow.settings().admin_token or _remembered(path / "admin-token", secrets.token_hex(16))
     folder = Folder(
         path,
@@ -67,7 +70,7 @@ def _set_up(path: Path, pipelines: Sequence[str], more_settings: dict[str, str])
             "BARROW_REDIS_URL": f"redis://default:{password}@{redis_address}/0",
             "BARROW_DATABASE_URL": f"sqlite:///{quote(str(path / 'barrow.db'))}",
             "BARROW_PIPELINES": ",".join(pipelines),
-            "BARROW_ADMIN_BIND": _admin_address(),
+            _ADMIN_BIND: _admin_address(),
             "BARROW_ADMIN_TOKEN": token,
             **more_settings,
         },
@@ -89,24 +92,14 @@ def _set_up(path: Path, pipelines: Sequence[str], more_settings: dict[str, str])
 
 
 def _admin_address() -> str:
-    if not os.environ.get("BARROW_ADMIN_BIND", "").strip():
-        return free_address(Settings().admin_bind)
-    bind = barrow.settings().admin_bind
-    try:
-        return _bindable(bind)
-    except (OSError, ValueError) as error:
-        raise barrow.ConfigError(
-            f"cannot listen on {bind}: {error}; unset BARROW_ADMIN_BIND, and a free port is chosen"
-        ) from None
+    if os.environ.get(_ADMIN_BIND, "").strip():
+        return _tried(barrow.settings().admin_bind)
+    return free_address(Settings().admin_bind)
 
 
-def _bindable(address: str) -> str:
-    """The address, with a real port in place of 0. Raises if it cannot be listened on."""
-    parts = urlsplit(f"//{address}")
-    if parts.hostname is None or parts.port is None:
-        raise ValueError("expected a host and a port, like 127.0.0.1:8080")
-    family = socket.AF_INET6 if ":" in parts.hostname else socket.AF_INET
-    with socket.create_server((parts.hostname, parts.port), family=family) as probe:
+def _tried(address: str) -> str:
+    """The address, with a real port in place of 0."""
+    with listen(address, _ADMIN_BIND) as probe:
         return f"{address.rpartition(':')[0]}:{probe.getsockname()[1]}"
 
 
