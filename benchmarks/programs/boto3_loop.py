@@ -37,14 +37,12 @@ sqs = boto3.client("sqs")
 def work() -> None:
     columns, values = (sql.SQL(", ").join(map(kind, EVENT)) for kind in (sql.Identifier, sql.Placeholder))
     insert = sql.SQL("insert into {} ({}) values ({})")
-    db = psycopg.connect(DATABASE_URL)
+    db, table = psycopg.connect(DATABASE_URL), tenants.history().name
     while True:
         answer = sqs.receive_message(QueueUrl=QUEUE_URL, MaxNumberOfMessages=10, WaitTimeSeconds=20)
         if messages := answer.get("Messages"):
             for event in (json.loads(message["Body"]) for message in messages):
-                db.execute(
-                    insert.format(sql.Identifier(event["Schema"], tenants.TABLE), columns, values), event
-                )
+                db.execute(insert.format(sql.Identifier(event["Schema"], table), columns, values), event)
             db.commit()
             entries = [{"Id": str(n), "ReceiptHandle": m["ReceiptHandle"]} for n, m in enumerate(messages)]
             sqs.delete_message_batch(QueueUrl=QUEUE_URL, Entries=entries)
