@@ -5,6 +5,7 @@ import queue
 import threading
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,7 +18,7 @@ _CALL_SECONDS = 0.02
 
 
 class Server(ThreadingHTTPServer):
-    """A message is delivered once, so a side that leaves one undeleted never finishes."""
+    """A message comes again only if it is handed back, so a side that leaves one undeleted never finishes."""
 
     request_queue_size = 128
 
@@ -25,25 +26,32 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         endpoint = f"http://127.0.0.1:{self.server_port}"
         self.settings = {**aws_settings(endpoint), QUEUE_VARIABLE: f"{endpoint}/1/carts.fifo"}
-        self._waiting: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-        self._handles: set[str] = set()
+        self._waiting: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._bodies: dict[str, str] = {}
+        self._receives: Counter[str] = Counter()
 
     @property
     def unsettled(self) -> int:
-        return len(self._handles)
+        return len(self._bodies)
 
     def answer(self, operation: str, call: dict[str, Any]) -> dict[str, Any]:
         if operation == "SendMessageBatch":  # filling the queue is not timed
             for entry in call["Entries"]:
                 self._add(entry["MessageBody"])
-            return {"Successful": [], "Failed": []}
+            return _all_successful(call)
         time.sleep(_CALL_SECONDS)
         match operation:
             case "ReceiveMessage":
                 return {"Messages": self._take(call["MaxNumberOfMessages"], call["WaitTimeSeconds"])}
             case "DeleteMessageBatch":
-                self._handles.difference_update(entry["ReceiptHandle"] for entry in call["Entries"])
-                return {"Successful": [{"Id": entry["Id"]} for entry in call["Entries"]], "Failed": []}
+                for entry in call["Entries"]:
+                    self._bodies.pop(entry["ReceiptHandle"], None)
+                return _all_successful(call)
+            case "ChangeMessageVisibilityBatch":
+                for entry in call["Entries"]:
+                    if entry["VisibilityTimeout"] == 0:
+                        self._waiting.put(entry["ReceiptHandle"])
+                return _all_successful(call)
             case "GetQueueAttributes":
                 return {"Attributes": {}}
         raise ValueError(f"a drain has no use for {operation}")
@@ -53,16 +61,24 @@ class Server(ThreadingHTTPServer):
 
     def _add(self, body: str) -> None:
         name = str(uuid.uuid4())
-        attributes = {"MessageGroupId": name, "ApproximateReceiveCount": "1"}
-        self._handles.add(name)
-        self._waiting.put({"MessageId": name, "ReceiptHandle": name, "Body": body, "Attributes": attributes})
+        self._bodies[name] = body
+        self._waiting.put(name)
 
     def _take(self, count: int, wait: float) -> list[dict[str, Any]]:
         taken: list[dict[str, Any]] = []
         with suppress(queue.Empty):
             while len(taken) < count:
-                taken.append(self._waiting.get(timeout=0 if taken else wait))
+                taken.append(self._deliver(self._waiting.get(timeout=0 if taken else wait)))
         return taken
+
+    def _deliver(self, name: str) -> dict[str, Any]:
+        self._receives[name] += 1
+        system = {"MessageGroupId": name, "ApproximateReceiveCount": str(self._receives[name])}
+        return {"MessageId": name, "ReceiptHandle": name, "Body": self._bodies[name], "Attributes": system}
+
+
+def _all_successful(call: dict[str, Any]) -> dict[str, Any]:
+    return {"Successful": [{"Id": entry["Id"]} for entry in call["Entries"]], "Failed": []}
 
 
 class _Handler(BaseHTTPRequestHandler):
