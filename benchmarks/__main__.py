@@ -15,7 +15,7 @@ from rich.console import Console
 from benchmarks import chart, summary
 from benchmarks.rows import BREADTH, MAIN
 from benchmarks.schedule import Results, Schedule
-from benchmarks.sides import BULLMQ, HERE, PEERS
+from benchmarks.sides import BULLMQ, HERE, PEERS, install_barrow
 from benchmarks.table import Row
 from benchmarks.trial import Stores
 
@@ -46,6 +46,7 @@ def main(
         BREADTH if breadth else [r for r in MAIN if r.quick or not quick]
     )
     rows = _narrow(rows, quick, set(sides or _SIDES))
+    install_barrow()
     for side in dict.fromkeys(entry.side for row in rows for entry in row.entries):
         side.install()
     output.mkdir(parents=True, exist_ok=True)

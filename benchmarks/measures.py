@@ -32,6 +32,8 @@ IDLE_CPU = Figure("idle CPU", "% of a core")
 FIRST_JOB = Figure("first job", "s")
 HELP = Figure("--help", "s")
 
+BURST = 1000
+
 _WARM_UP_SHARE = 0.1
 _WARM_UP_PICKUPS = 10
 _IDLE_SECONDS = 10
@@ -64,6 +66,24 @@ def drain(trial: Trial) -> Figures:
     if left < trial.case.jobs / 2:  # most of it went between two looks: too quick to time
         return memory
     return {RATE: left / seconds, **memory, REDIS_CPU: redis_cpu / left * 1e6}
+
+
+def bursts(trial: Trial) -> Figures:
+    """Time short backlogs in a running worker, which is held still while each is sent."""
+    _run_first_job(trial)
+    processes, rates = trial.worker_processes(), []
+    for first in range(1, trial.case.jobs, BURST):
+        time.sleep(1)  # long enough to fall idle
+        for process in processes:
+            process.suspend()
+        trial.produce(first=first, stop=first + BURST)
+        started = time.monotonic()
+        for process in processes:
+            process.resume()
+        trial.wait_until(lambda: not any(trial.unsettled()), poll=0.001)
+        rates.append(BURST / (time.monotonic() - started))
+    trial.check_work()
+    return {RATE: statistics.median(rates)}
 
 
 def enqueue(manner: str) -> Measure:

@@ -139,11 +139,38 @@ def sidecar_answers() -> Row:
     return Row("sidecar", title, [ours], targets, sidecar.answers, rounds=1)
 
 
-def breadth(name: str, title: str, case: Case) -> Row:
-    return against_the_best(name, title, case, measures.drain, (BULLMQ, TASKIQ), {RATE: 1})
+def breadth(name: str, title: str, case: Case, measure: Measure = measures.drain) -> Row:
+    return against_the_best(name, title, case, measure, (BULLMQ, TASKIQ), {RATE: 1})
+
+
+def distant_inserts() -> Row:
+    case = Case("insert", added_latency_seconds=0.001)
+    shared = Entry(BARROW, replace(case, access="shared"), "transactional")
+    rival = Entry(TASKIQ, replace(case, access="sqlalchemy"), "SQLAlchemy")
+    title = "One insert per job, with 1 ms added to each round trip"
+    return Row("latency-insert", title, [shared, rival], [Target(shared, RATE, 1, [rival])])
+
+
+def a_million() -> Row:
+    case = replace(AWAITS, jobs=1_000_000, concurrency=128)
+    row = against_the_best("million", "A backlog of a million", case, measures.drain, [BULLMQ], {RATE: 1})
+    return replace(row, rounds=1)
+
+
+def two_workers() -> Row:
+    """Busy handlers show what the cores allow, and waiting ones what the queue does."""
+    entries = [
+        Entry(side, replace(AWAITS, concurrency=128, handler_seconds=seconds, workers=workers), title)
+        for seconds, work in ((0, "awaits once"), (0.01, "waits 10 ms"))
+        for side in (BARROW, BULLMQ)
+        for workers, title in ((1, f"{work}, one worker"), (2, f"{work}, two"))
+    ]
+    targets = [Target(two, RATE, 1, [one]) for one, two in (entries[0:2], entries[4:6])]
+    return Row("2-workers", "From one worker to two", entries, targets)
 
 
 _ONE_JOB = Case("await", jobs=1, concurrency=16)
+_BURSTS = Case("await", jobs=1 + 7 * measures.BURST, concurrency=128)
 _SENDING = replace(AWAITS, concurrency=16)
 
 MAIN = [
@@ -203,5 +230,8 @@ BREADTH = [
     breadth("failures", "One job in ten fails once", replace(AWAITS, failure_percent=10)),
     breadth("latency", "1 ms added to each round trip", replace(AWAITS, added_latency_seconds=0.001)),
     breadth("50-queues", "Fifty queues", replace(AWAITS, queues=50)),
-    breadth("2-workers", "Two workers", replace(AWAITS, workers=2)),
+    distant_inserts(),
+    breadth("thousand", "Backlogs of a thousand", _BURSTS, measures.bursts),
+    a_million(),
+    two_workers(),
 ]

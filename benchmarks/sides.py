@@ -1,5 +1,6 @@
 """The sides: how each is installed, how its worker and producer start, and what it has yet to settle."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from benchmarks.case import Case
 HERE = Path(__file__).parent
 ENVIRONMENTS = HERE / ".environments"
 NODE_PATH = ENVIRONMENTS / "bullmq" / "node_modules"
-BARROW_COMMAND = str(Path(sys.executable).with_name("barrow"))
+BARROW_COMMAND = "barrow"
 
 
 @dataclass(frozen=True)
@@ -33,21 +34,38 @@ class Side:
 
     def install(self) -> None:
         """Make this side's own environment, unless it is up to date."""
-        if self.installer is None:
-            return
-        pins, folder = HERE / "pins" / f"{self.name}.txt", ENVIRONMENTS / self.name
-        installed = folder / pins.name
-        if not installed.exists() or installed.read_text() != pins.read_text():
-            print(f"Installing {self.title}", file=sys.stderr)
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir(parents=True)
-            self.installer(folder, pins)
-            shutil.copy(pins, installed)
+        if self.installer:
+            _keep_installed(self.name, HERE / "pins" / f"{self.name}.txt", self.installer)
+
+
+def install_barrow() -> None:
+    """As users have it. Beside the development tools it is larger, since its libraries import those."""
+
+    def installer(folder: Path, pins: Path) -> None:
+        _pip_install(folder, "--constraint", str(pins), "--editable", f"{HERE.parent}[sqs]")
+
+    _keep_installed("barrow", HERE.parent / "constraints.txt", installer)
+    os.environ["PATH"] = os.pathsep.join([str(ENVIRONMENTS / "barrow" / "bin"), os.environ["PATH"]])
+
+
+def _keep_installed(name: str, pins: Path, installer: Callable[[Path, Path], None]) -> None:
+    folder = ENVIRONMENTS / name
+    installed = folder / pins.name
+    if not installed.exists() or installed.read_text() != pins.read_text():
+        print(f"Installing {name}", file=sys.stderr)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        installer(folder, pins)
+        shutil.copy(pins, installed)
+
+
+def _pip_install(folder: Path, *arguments: str) -> None:
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    subprocess.run([folder / "bin" / "pip", "install", "--quiet", *arguments], check=True)
 
 
 def _with_pip(folder: Path, pins: Path) -> None:
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    subprocess.run([folder / "bin" / "pip", "install", "--quiet", "--requirement", pins], check=True)
+    _pip_install(folder, "--requirement", str(pins))
 
 
 def _with_npm(folder: Path, pins: Path) -> None:

@@ -126,7 +126,7 @@ class Trial:
         written = [tally for tally in tallies if tally.strip(b"\0")] or [bytes(self.case.jobs)]
         return written[0] if len(written) == 1 else bytes(map(sum, zip(*written, strict=True)))
 
-    def reaches(self, condition: Callable[[], object], seconds: float) -> bool:
+    def reaches(self, condition: Callable[[], object], seconds: float, poll: float = _POLL_SECONDS) -> bool:
         """Whether the condition comes true in time."""
         deadline = time.monotonic() + seconds
         while not condition():
@@ -135,11 +135,13 @@ class Trial:
                     raise TrialFailed(f"it ended with status {process.wait()}:\n{process.output[-2000:]}")
             if time.monotonic() > deadline:
                 return False
-            time.sleep(_POLL_SECONDS)
+            time.sleep(poll)
         return True
 
-    def wait_until(self, condition: Callable[[], object], seconds: float = 300) -> None:
-        if not self.reaches(condition, seconds):
+    def wait_until(
+        self, condition: Callable[[], object], seconds: float = 300, poll: float = _POLL_SECONDS
+    ) -> None:
+        if not self.reaches(condition, seconds, poll):
             output = "".join(process.output[-2000:] for process in self._processes)
             raise TrialFailed(f"{sum(self.unsettled())} jobs were left after {seconds} s:\n{output}")
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sysconfig
 from contextlib import ExitStack
 from unittest import mock
 from xml.etree import ElementTree
@@ -18,6 +19,7 @@ from benchmarks.summary import judge
 from benchmarks.table import Entry, Row, Target
 from benchmarks.trial import Stores, Trial, TrialFailed
 
+OUR_PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 CASE = Case("await")
 OURS, QUICK_PEER, SLOW_PEER = (Entry(side, CASE) for side in (BARROW, BULLMQ, TASKIQ))
 
@@ -25,7 +27,7 @@ OURS, QUICK_PEER, SLOW_PEER = (Entry(side, CASE) for side in (BARROW, BULLMQ, TA
 @pytest.fixture(scope="module")
 def stores():
     with ExitStack() as cleanup:
-        cleanup.enter_context(mock.patch.dict(os.environ))
+        cleanup.enter_context(mock.patch.dict(os.environ, PATH=OUR_PATH))
         yield Stores(cleanup)
 
 
