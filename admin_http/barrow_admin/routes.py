@@ -17,7 +17,7 @@ from barrow.pipelines.commission import listing
 from barrow.pipelines.commission.operations import StatsQuery
 from barrow.pipelines.reports import operations as reports
 from barrow.pipelines.reports.operations import BatchOutcome, RecordId
-from barrow_admin import dead
+from barrow_admin import dead, stores
 from barrow_admin.about import About, Served
 from barrow_admin.access import Role
 from barrow_admin.requests import (
@@ -67,7 +67,15 @@ class Section:
 def sections(served: Served) -> list[Section]:
     pipelines = served.pipelines
     general = [
-        Section("/api/admin", Role.ADMIN, None, [Route("GET", "/about", Nothing, About, served.about)]),
+        Section(
+            "/api/admin",
+            Role.ADMIN,
+            None,
+            [
+                Route("GET", "/about", Nothing, About, served.about),
+                Route("GET", "/outages", Nothing, list[str], stores.outages),
+            ],
+        ),
         Section(
             "/api/admin",
             Role.ADMIN,

@@ -10,7 +10,7 @@ from redis import ResponseError
 
 import barrow
 from barrow.database import transactions
-from barrow.engine.outages import outlast
+from barrow.engine.outages import is_down, outlast
 from barrow.sources import redis
 
 T = TypeVar("T")
@@ -77,6 +77,11 @@ class Stores:
         """A source outside Redis keeps its records in the database."""
         in_redis = any(pipeline.source.store == redis.STORE for pipeline in pipelines)
         return self.named("redis" if in_redis else "database")
+
+
+def outages() -> list[str]:
+    """The names of the stores that do not answer this sidecar."""
+    return [name for name in (redis.STORE, transactions.STORE) if is_down(name)]
 
 
 def _ping_redis() -> None:

@@ -3,27 +3,45 @@
 import { link } from "./address.js";
 import { queuePath } from "./api.js";
 import { h } from "./dom.js";
-import { counted } from "./format.js";
+import { counted, number } from "./format.js";
 import { holdUp } from "./health.js";
 import { together, watch } from "./live.js";
+
+const RECENT_MINUTES = 5;
 
 /** `queues` are the pipelines' latest details, each with its `name`. */
 export function attention(queues) {
   const schedules = watch("api/admin/periodic", { seconds: 5 });
-  const all = [...queues, schedules];
-  const outages = new Set(all.filter(({ error }) => error).map(({ error }) => error.message));
+  const down = watch("api/admin/outages");
+  const all = [...queues, schedules, down];
   const findings = [
-    ...[...outages].map((message) => finding("bad", null, h("strong", message))),
-    ...queues.flatMap(({ data }) => (data ? [stuck(data), dead(data)] : [])),
+    ...outages(all, down.data ?? []).map((message) => finding("bad", null, h("strong", message))),
+    ...queues.flatMap(({ data }) => (data ? [stuck(data), failing(data), dead(data)] : [])),
     ...(schedules.data ?? []).map(failedRun),
   ].filter(Boolean);
   if (findings.length) return h("section.card", h("div.bar", h("h2", "Needs attention")), h("ul.findings", findings));
   return together(all).data && h("p.card.finding.good", "Nothing is stuck, and no message is dead.");
 }
 
+/** The database may be down while every queue still answers. */
+function outages(results, stores) {
+  const errors = [...new Set(results.flatMap(({ error }) => error?.message ?? []))];
+  const unmentioned = stores.filter((store) => !errors.some((message) => message.includes(store)));
+  return [...errors, ...unmentioned.map((store) => `The sidecar cannot reach ${store}`)];
+}
+
 function stuck(queue) {
   const held = holdUp(queue);
   return held && finding(held.tone, link(["pipelines", queue.name, "running"]), [h("strong", queue.name), ` ${held.why}`]);
+}
+
+/** With long waits between retries, a pipeline fails for hours before anything is dead. */
+function failing({ name, delayed }) {
+  if (!delayed) return null;
+  const minutes = watch(`${queuePath(name, "history")}?minutes=${RECENT_MINUTES}`, { seconds: 5 }).data ?? [];
+  const [done, retried] = ["done", "retried"].map((outcome) => minutes.reduce((sum, each) => sum + each[outcome], 0));
+  const words = ` is failing: ${number(retried)} retried and ${number(done)} done in ${RECENT_MINUTES} minutes`;
+  return retried > done && finding("warn", link(["pipelines", name, "delayed"]), [h("strong", name), words]);
 }
 
 function dead({ name, dead: count }) {

@@ -8,7 +8,7 @@ import { pager, table } from "./table.js";
 import { badge, filters, heading, loaded } from "./widgets.js";
 
 const COLUMNS = [
-  { title: "Allocation", kind: "lead", cell: ({ allocationId }) => h("span.name", allocationId) },
+  { title: "Allocation", kind: "title", cell: ({ allocationId }) => h("span.name", allocationId) },
   { title: "Status", cell: ({ status }) => badge(status, status === "active" ? "good" : null) },
   { title: "Sales", kind: "number", cell: ({ totalCount }) => number(totalCount) },
   { title: "Amount", kind: "number", cell: ({ totalAmount }) => yuan(totalAmount) },

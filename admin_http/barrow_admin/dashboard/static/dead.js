@@ -51,11 +51,10 @@ function summary({ error, body }) {
   return [h("span.clipped.name", error || "No error was recorded"), h("code.clipped.muted", body)];
 }
 
-function detail({ id, error, traceback, body, size, crashes }, isWhole) {
+function detail({ id, traceback, body, size, crashes }, isWhole) {
   const isCut = !isWhole && size > LISTED_BYTES;
   return [
-    passage("Traceback", traceback),
-    !traceback.includes(error) && passage("Error", error),
+    passage("Traceback", traceback, "unwrapped"),
     passage(`Message, ${counted(size, "byte")}`, body),
     h(
       "p.muted",

@@ -21,8 +21,7 @@ export function holdUp(queue) {
 export function stateBadge({ data: queue, error }) {
   if (!queue) return error && badge("Unreachable", "bad");
   const held = holdUp(queue);
-  if (held) return badge(held.state, held.tone);
-  return queue.running || queue.waiting ? badge("Working", "good") : badge("Idle");
+  return held ? badge(held.state, held.tone) : badge("Active", "good");
 }
 
 export function oldest({ waiting, oldestAgeSeconds }) {

@@ -51,7 +51,7 @@ function columns(items, visit) {
   const about = (record) => STATUSES[record.status] ?? { label: record.statusText };
   return [
     checkboxes(visit.selected, items.filter((record) => about(record).canRegenerate).map(({ id }) => id)),
-    { title: "Record", kind: "lead", cell: ({ id }) => h("span.name", id) },
+    { title: "Record", kind: "title", cell: ({ id }) => h("span.name", id) },
     { title: "Status", cell: (record) => badge(about(record).label, about(record).tone) },
     { title: "User", cell: ({ userId }) => userId },
     { title: "Type", cell: ({ assessmentTypeId }) => assessmentTypeId },

@@ -10,7 +10,7 @@ export function heading(title, note, ...controls) {
 }
 
 export function badge(text, tone) {
-  return h("span.badge", { class: tone }, text);
+  return h("span.badge", { class: tone }, text[0].toUpperCase() + text.slice(1));
 }
 
 /** `value` is undefined while it is not known, which must not look like zero. */
@@ -62,6 +62,6 @@ export function loaded({ data, error }, view) {
   );
 }
 
-export function passage(title, text) {
-  return text ? h("div.passage", h("h3", title), h("pre", { tabindex: 0 }, text)) : null;
+export function passage(title, text, kind) {
+  return text ? h("div.passage", h("h3", title), h("pre", { class: kind, tabindex: 0 }, text)) : null;
 }

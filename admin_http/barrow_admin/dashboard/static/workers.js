@@ -13,8 +13,8 @@ const chip = ({ pipeline, name, running }) =>
 const COLUMNS = [
   { title: "Host", cell: ([{ host }]) => h("span.name", host) },
   { title: "Process", cell: ([{ pid }]) => h("code", pid) },
-  { title: "Pipelines", kind: "lead", cell: (shares) => h("div.controls", shares.map(chip)) },
   { title: "Running", kind: "number", cell: (shares) => number(shares.reduce((sum, { running }) => sum + running, 0)) },
+  { title: "Pipelines", kind: "lead", cell: (shares) => h("div.controls", shares.map(chip)) },
 ];
 
 const processOf = ({ host, pid }) => `${host} ${pid}`;
