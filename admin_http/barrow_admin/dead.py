@@ -1,6 +1,7 @@
 """The operations on dead messages, fitted to one request each."""
 
 import time
+from contextlib import closing
 from typing import Any
 
 from barrow import Pipeline
@@ -30,7 +31,8 @@ def _remove(
     if ids:
         return dead.remove_chosen(pipeline, action, ids)
     deadline = time.monotonic() + REQUEST_SECONDS
-    for removal in dead.remove_oldest(pipeline, action, oldest):
-        if removal.count and time.monotonic() > deadline:
-            break
+    with closing(dead.remove_oldest(pipeline, action, oldest)) as steps:
+        for removal in steps:
+            if removal.count and time.monotonic() > deadline:
+                break
     return removal

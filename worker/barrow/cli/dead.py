@@ -1,5 +1,7 @@
 """`barrow dead`."""
 
+import time
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +13,8 @@ from barrow.cli.output import cell, print_json, print_page_end
 
 if TYPE_CHECKING:
     from barrow.operations.dead import Action, DeadMessage
+
+_LOG_SECONDS = 5  # between lines of progress, where there is no terminal for a bar
 
 _id_option = click.option("--id", "ids", multiple=True, metavar="ID", help="This message. May be repeated.")
 _all_option = click.option("--all", "everything", is_flag=True, help="All that are dead now, oldest first.")
@@ -32,16 +36,18 @@ def list_dead(name: str, ids: tuple[str, ...], page: int, page_size: int, as_jso
 
     --id and --json add the tracebacks.
     """
-    from barrow.operations.dead import find, messages
+    from barrow.operations.dead import find, messages, not_among
 
     pipeline = queue_named(name)
     found = find(pipeline, ids) if ids else messages(pipeline, page, page_size)
     if as_json:
         print_json(found)
-        return
-    for message in found.items:
-        _print_message(message, with_traceback=bool(ids))
-    print_page_end(len(found.items), found.total, "dead messages", found.page, found.page_size)
+    else:
+        for message in found.items:
+            _print_message(message, with_traceback=bool(ids))
+        if not ids:
+            print_page_end(len(found.items), found.total, "dead messages", page, page_size)
+    _refuse_missing(not_among([message.id for message in found.items], ids))
 
 
 @dead.command(cls=Command)
@@ -89,24 +95,35 @@ def _remove(name: str, action: "Action", ids: tuple[str, ...], everything: bool)
             return
         removal = remove_chosen(pipeline, action, ids)
     _print_count(pipeline, action, removal.count)
-    if removal.missing:
-        raise barrow.BarrowError(f"no dead message has the id {cell(', '.join(removal.missing))}")
+    _refuse_missing(removal.missing)
+
+
+def _refuse_missing(ids: list[str]) -> None:
+    if ids:
+        raise barrow.BarrowError(f"no dead message has the id {cell(', '.join(ids))}")
 
 
 def _remove_all(pipeline: "barrow.Pipeline[Any]", action: "Action") -> None:
+    import structlog
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
     from barrow.operations.dead import remove_oldest
 
     console, columns = Console(stderr=True), [*Progress.get_default_columns(), MofNCompleteColumn()]
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     steps = remove_oldest(pipeline, action)
-    removal = next(steps)
+    removal, logged_at = next(steps), time.monotonic()
     try:
-        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        with bar, closing(steps):
             task = bar.add_task(f"{action.title()}ing", total=removal.remaining)
             for removal in steps:
                 bar.update(task, completed=removal.count)
+                if bar.disable and time.monotonic() > logged_at + _LOG_SECONDS:
+                    logged_at = time.monotonic()
+                    structlog.get_logger().info(
+                        f"{action}ing dead messages", count=removal.count, remaining=removal.remaining
+                    )
     finally:
         _print_count(pipeline, action, removal.count)
 

@@ -33,12 +33,11 @@ def run(names: tuple[str, ...], backend: str) -> None:
 def trigger(job: str, backend: str) -> None:
     """Run a periodic job now, and wait for it."""
     import anyio
-    import structlog
 
     from barrow import catalog
+    from barrow.operations.periodic import run_here
 
     periodic = catalog.find_periodic(job)
-    structlog.get_logger().info("admin triggered a periodic job", pipeline=periodic.name)
     with explaining_refusals():
-        anyio.run(periodic.run_now, backend=backend)
+        anyio.run(run_here, periodic, backend=backend)
     click.echo(f"Ran {periodic.name}.")

@@ -1,6 +1,6 @@
 """Dead messages: reading them, and replaying or discarding them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator
 from datetime import datetime
 from typing import Any, Literal
 
@@ -64,12 +64,18 @@ def remove_chosen(pipeline: Pipeline[Any], action: Action, ids: Collection[str])
     found = [letter.id for letter in letters]
     count = sum(_remove(pipeline, action, letters[at : at + STEP]) for at in range(0, len(letters), STEP))
     log.info(f"admin {action}ed dead messages", pipeline=pipeline.name, count=count, ids=found)
-    # A source may know a letter by a second id, as Asynq does by its task's.
-    missing = [each for each in dict.fromkeys(ids) if each not in found]
-    return Removal(count, missing=missing if len(found) < len(set(ids)) else [])
+    return Removal(count, missing=not_among(found, ids))
 
 
-def remove_oldest(pipeline: Pipeline[Any], action: Action, most: int | None = None) -> Iterator[Removal]:
+def not_among(found: Collection[str], ids: Collection[str]) -> list[str]:
+    # An Asynq job also answers to its task's id, which follows a colon in its own.
+    known = {*found, *(each.partition(":")[2] for each in found if ":" in each)}
+    return [each for each in dict.fromkeys(ids) if each not in known]
+
+
+def remove_oldest(
+    pipeline: Pipeline[Any], action: Action, most: int | None = None
+) -> Generator[Removal, None, None]:
     """Go through the oldest so many, or all, giving the progress before and after each step.
 
     The number is fixed at the start, and what dies meanwhile comes after those: so this ends even if each
@@ -77,15 +83,15 @@ def remove_oldest(pipeline: Pipeline[Any], action: Action, most: int | None = No
     """
     dead = pipeline.source.counts().dead
     count, remaining = 0, dead if most is None else min(most, dead)
-    yield Removal(count, remaining)
-    while remaining:
-        letters = pipeline.source.oldest_dead(min(remaining, STEP))
-        removed = _remove(pipeline, action, letters[::-1])
-        count, remaining = count + removed, remaining - len(letters) if letters else 0
-        log.info(
-            f"admin {action}ed dead messages", pipeline=pipeline.name, count=removed, remaining=remaining
-        )
+    try:
         yield Removal(count, remaining)
+        while remaining:
+            letters = pipeline.source.oldest_dead(min(remaining, STEP))
+            count += _remove(pipeline, action, letters[::-1])
+            remaining = remaining - len(letters) if letters else 0
+            yield Removal(count, remaining)
+    finally:
+        log.info(f"admin {action}ed dead messages", pipeline=pipeline.name, count=count, remaining=remaining)
 
 
 def _remove(pipeline: Pipeline[Any], action: Action, letters: list[DeadLetter]) -> int:

@@ -8,7 +8,10 @@ import msgspec
 import structlog
 
 from barrow.catalog import Item
+from barrow.engine.outcomes import DONE, Dead, describe
 from barrow.engine.source import Counts
+from barrow.engine.threads import in_thread
+from barrow.errors import Busy
 from barrow.schedule import Periodic
 from barrow.sources.redis_list.timetable import LastRun
 
@@ -42,10 +45,25 @@ def schedule(job: Periodic) -> Schedule:
 
 
 def trigger(job: Periodic) -> Schedule:
-    """Queue a run for a worker, outside the schedule."""
-    job.pipelines()[0].enqueue(datetime.now(UTC))
+    """Queue a run for a worker, outside the schedule, unless one is queued already."""
+    counts = job.timetable.counts()
+    if counts.running:
+        raise Busy(f"{job.name} is running now: trigger it when that run has ended")
+    if not counts.waiting:
+        job.pipelines()[0].enqueue(datetime.now(UTC))
     log.info("admin triggered a periodic job", pipeline=job.name)
     return schedule(job)
+
+
+async def run_here(job: Periodic) -> None:
+    """Run it in this process, with no worker, and note how that ended."""
+    log.info("admin triggered a periodic job", pipeline=job.name)
+    try:
+        await job.run_now()
+    except Exception as error:
+        await in_thread(job.timetable.note, Dead(describe(error)))
+        raise
+    await in_thread(job.timetable.note, DONE)
 
 
 def _state(counts: Counts) -> State:

@@ -25,19 +25,19 @@ class Archive:
         return [_letter(*row) for row in rows]
 
     def find(self, ids: Collection[str]) -> list[DeadLetter]:
-        return [_letter(*row) for row in self._rows(list(ids))]
+        return [_letter(*row) for row in self._rows(ids)]
 
     def remove(self, letters: Sequence[DeadLetter], replay: bool) -> int:
         removed, ids = 0, [letter.id for letter in reversed(letters)]
         for first in range(0, len(ids), _STEP):
-            wanted, fields = ids[first : first + _STEP], []
+            wanted, fields = dict.fromkeys(ids[first : first + _STEP]), []
             for task_id, job_id, msg, *_ in self._rows(wanted):
                 if _text(job_id) in wanted:
                     fields += [task_id, job_id, _afresh(msg) if replay else b""]
             removed += script.ask(self._key, "remove_dead", "replay" if replay else "discard", *fields)
         return removed
 
-    def _rows(self, ids: list[str]) -> list[list[bytes]]:
+    def _rows(self, ids: Collection[str]) -> list[list[bytes]]:
         """Each id is a job's or a task's."""
         texts = [text for each in ids for text in (each, task_id_in(each))]
         task_ids = dict.fromkeys(spelling for text in texts for spelling in _spellings(text))

@@ -4,7 +4,8 @@
 local kind, letters, bytes_left = ARGV[1], {}, 16 * 1024 * 1024
 if not file_archive(kind) then return nil end
 if ARGV[3] == '0' then return letters end
-for _, id in ipairs(redis.call('ZREVRANGE', dead_key(kind), ARGV[2], ARGV[2] + ARGV[3] - 1)) do
+local range = ARGV[4] == 'oldest' and 'ZRANGE' or 'ZREVRANGE'
+for _, id in ipairs(redis.call(range, dead_key(kind), ARGV[2], ARGV[2] + ARGV[3] - 1)) do
   local letter = describe(id)
   letter[5] = redis.call('ZSCORE', archived, id)
   if not letter[5] then

@@ -1,13 +1,43 @@
--- ARGV: offset, limit
--- Returns the bodies, newest first, up to a few megabytes of them.
-local bodies, bytes_left = {}, 16 * 1024 * 1024
-local at, stop = tonumber(ARGV[1]), ARGV[1] + ARGV[2]
-while at < stop and bytes_left > 0 do
-  local some = redis.call('LRANGE', dead, at, math.min(at + 50, stop) - 1)
-  if #some == 0 then break end
-  for _, body in ipairs(some) do
-    bodies[#bodies + 1], bytes_left = body, bytes_left - #body
+-- ARGV: offset, limit, which come first: 'newest' or 'oldest'
+-- Returns {body, cause or '', place} for each, and stops short once that is a few megabytes or much work.
+local offset, newest_first = tonumber(ARGV[1]), ARGV[3] == 'newest'
+local length = redis.call('LLEN', dead)
+local in_step = length == redis.call('ZCARD', burials)
+local letters, passed, budget = {}, {}, 16 * 1024 * 1024
+
+-- Once another program has changed the list, places say nothing. Equal bodies then take their ids in order.
+local function id_by_body(body, digest)
+  local before, count = copies_of(digest)
+  if not passed[digest] then
+    passed[digest] = 0
+    if count > 1 and offset > 0 then
+      passed[digest] = #redis.call('LPOS', dead, body, 'RANK', newest_first and 1 or -1, 'COUNT', 0, 'MAXLEN', offset)
+      budget = budget - 4 * offset
+    end
   end
-  at = at + #some
+  passed[digest] = passed[digest] + 1
+  if passed[digest] > count then return nil end
+  local rank = before + (newest_first and count - passed[digest] or passed[digest] - 1)
+  return string.sub(redis.call('ZRANGE', copies, rank, rank)[1], #copy_of(digest, 0, '') + 1)
 end
-return bodies
+
+local function cause_of(id, digest)
+  local cause = id and redis.call('HGET', causes, id)
+  return cause and string.sub(cause, 1, 40) == digest and string.sub(cause, 41)
+end
+
+local at, stop = offset, math.min(offset + ARGV[2], length)
+while at < stop do
+  local last = math.min(at + 50, stop) - 1
+  local bodies = newest_first and redis.call('LRANGE', dead, at, last) or redis.call('LRANGE', dead, -1 - last, -1 - at)
+  local ids = in_step and redis.call(newest_first and 'ZREVRANGE' or 'ZRANGE', burials, at, last) or {}
+  for n = 1, #bodies do
+    local body = bodies[newest_first and n or #bodies + 1 - n]
+    local digest = redis.sha1hex(body)
+    local cause = cause_of(ids[n], digest) or cause_of(id_by_body(body, digest), digest) or ''
+    letters[#letters + 1] = {body, cause, newest_first and length - 1 - at or at}
+    at, budget = at + 1, budget - #body
+    if budget <= 0 then return letters end
+  end
+end
+return letters

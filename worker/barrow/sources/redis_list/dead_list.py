@@ -1,8 +1,15 @@
-"""A list's dead letters. They stay bare, for other programs to read, so their causes are found by digest."""
+"""A list's dead letters. They stay bare, for other programs to read and change.
 
-from collections import Counter
-from collections.abc import Collection, Sequence
+So what barrow knows of each is kept beside the list (keys.lua), and a letter's place, counted from the
+oldest, is only a guess until its body's digest confirms it.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha1
+from itertools import chain
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -10,51 +17,100 @@ from barrow.engine.source import DeadLetter
 from barrow.sources.redis import reaching
 from barrow.sources.redis_list.entries import Cause, ask
 
-_SCAN = 2_000
+_SCAN_BYTES = 1024 * 1024
+_REMOVE_STEP = 500
+_DIGEST_LENGTH = 16
+_FOREIGN_ID = re.compile(rf"([0-9a-f]{{{_DIGEST_LENGTH}}})-(\d{{1,10}})")
+_UNKNOWN = "another program put it here, so its cause is unknown"
+
+
+class _Clue(NamedTuple):
+    id: str
+    digest: str
+    place: int
+    cause: bytes = b""
 
 
 class DeadList:
     def __init__(self, key: str) -> None:
-        self._key = key
+        self._key, self._dead = key, f"{key}:dead"
 
-    def page(self, offset: int, limit: int) -> list[DeadLetter]:
-        return self._with_causes(ask(self._key, "dead_letters", offset, limit), Counter())
-
-    def oldest(self, limit: int) -> list[DeadLetter]:
-        return self._with_causes(ask(self._key, "oldest_dead", limit), Counter(), oldest_first=True)
+    def page(self, offset: int, limit: int, first: Literal["newest", "oldest"]) -> list[DeadLetter]:
+        return [
+            _letter(body, cause, f"{_digest(body)}-{place}")
+            for body, cause, place in ask(self._key, "dead_letters", offset, limit, first)
+        ]
 
     def find(self, ids: Collection[str]) -> list[DeadLetter]:
-        """Reads from the newest, a step at a time, until it has them all."""
-        found: dict[str, DeadLetter] = {}
-        wanted, offset, seen = set(ids), 0, Counter[str]()
-        while len(found) < len(wanted) and (bodies := ask(self._key, "dead_letters", offset, _SCAN)):
-            found |= {letter.id: letter for letter in self._with_causes(bodies, seen) if letter.id in wanted}
-            offset += len(bodies)
-        return list(found.values())
+        """Newest first."""
+        with reaching(key=self._key) as server:
+            found = sorted(self._follow(server, self._clues(server, ids)), key=lambda pair: -pair[0].place)
+        return [_letter(body, clue.cause, clue.id) for clue, body in found]
 
     def remove(self, letters: Sequence[DeadLetter], replay: bool) -> int:
-        fields = [(each.body, each.id, "1" if each.died_at else "") for each in reversed(letters)]
-        action = "replay" if replay else "discard"
-        return int(ask(self._key, "remove_dead", action, *(field for three in fields for field in three)))
+        left, removed = list(reversed(letters)), 0
+        while left:
+            fields = [field for letter in left[:_REMOVE_STEP] for field in _sought(letter, removed)]
+            sought, found = ask(self._key, "remove_dead", "replay" if replay else "discard", *fields)
+            left, removed = left[sought:], removed + found
+        return removed
 
-    def _with_causes(
-        self, bodies: list[bytes], seen: Counter[str], *, oldest_first: bool = False
-    ) -> list[DeadLetter]:
-        """Equal bodies take their causes in order. `seen` counts those that had theirs already."""
-        if not bodies:
-            return []
-        causes = f"{{{self._key}}}:causes"
-        digests = [sha1(body, usedforsecurity=False).hexdigest() for body in bodies]
-        with reaching(key=self._key) as server:
-            fields = []
-            for digest, copies in zip(digests, server.hmget(causes, digests), strict=True):
-                copy = seen[digest] + 1 if oldest_first else int(copies or 0) - seen[digest]
-                fields.append(f"{digest}:{copy}")
-                seen[digest] += 1
-            return list(map(_letter, bodies, digests, server.hmget(causes, fields)))
+    def _clues(self, server: Any, ids: Collection[str]) -> list[_Clue]:
+        wanted = list(dict.fromkeys(filter(str.isprintable, ids)))
+        reads = server.pipeline().llen(self._dead)
+        for each in wanted:
+            reads.hget(f"{{{self._key}}}:causes", each).zrevrank(f"{{{self._key}}}:burials", each)
+        length, *known = reads.execute()
+        clues = []
+        for each, cause, rank in zip(wanted, known[::2], known[1::2], strict=True):
+            if cause and rank is not None:
+                place = max(length - 1 - rank, 0)
+                clues.append(_Clue(each, cause[:_DIGEST_LENGTH].decode(), place, cause[40:]))
+            elif foreign := _FOREIGN_ID.fullmatch(each):
+                clues.append(_Clue(each, foreign[1], int(foreign[2])))
+        return clues
+
+    def _follow(self, server: Any, clues: list[_Clue]) -> Iterator[tuple[_Clue, bytes]]:
+        astray = defaultdict(list)
+        for clue in clues:
+            body = server.lindex(self._dead, -1 - clue.place)
+            if body is not None and _digest(body) == clue.digest:
+                yield clue, body
+            else:
+                astray[clue.digest].append(clue)
+        if not astray:
+            return
+        # A guess is nearly always too high, since letters only sink as older ones leave.
+        length = server.llen(self._dead)
+        start = min(length, 1 + max(clue.place for clue in chain(*astray.values())))
+        for body in chain(self._bodies(server, start, 0), self._bodies(server, length, start)):
+            if (digest := _digest(body)) in astray:
+                yield astray[digest].pop(), body
+                if not astray[digest]:
+                    del astray[digest]
+                if not astray:
+                    return
+
+    def _bodies(self, server: Any, above: int, lowest: int) -> Iterator[bytes]:
+        """Those from below one place down to another, in steps that grow while they prove small."""
+        step = 8
+        while above > lowest:
+            below = max(above - step, lowest)
+            bodies = server.lrange(self._dead, -above, -1 - below)
+            yield from bodies
+            above, step = below, min(2 * step, 4096) if sum(map(len, bodies)) < _SCAN_BYTES else step
 
 
-def _letter(body: bytes, digest: str, cause: bytes | None) -> DeadLetter:
-    if cause is None:
-        return DeadLetter(digest, body, "another program put it here, so its cause is unknown")
+def _digest(body: bytes) -> str:
+    return sha1(body, usedforsecurity=False).hexdigest()[:_DIGEST_LENGTH]
+
+
+def _letter(body: bytes, cause: bytes, foreign_id: str) -> DeadLetter:
+    if not cause:
+        return DeadLetter(foreign_id, body, _UNKNOWN)
     return DeadLetter(body=body, **msgspec.structs.asdict(msgspec.json.decode(cause, type=Cause)))
+
+
+def _sought(letter: DeadLetter, sunk_by: int) -> tuple[bytes, str, int | str]:
+    place = "" if letter.died_at else int(letter.id.partition("-")[2]) - sunk_by
+    return letter.body, letter.id, place

@@ -5,8 +5,9 @@
 --   {L}:ready           list  entries that have an id already; claimed before L
 --   {L}:delayed         zset  entries, by when they fall due
 --   {L}:claims:<name>   hash  number -> entry
---   {L}:causes          hash  SHA-1 of a dead body -> how many have a cause;
---                             <SHA-1>:<k> -> JSON about the k-th; id:<SHA-1><id> -> k
+--   {L}:causes          hash  a dead letter's id -> SHA-1 of its body, and then JSON about its death
+--   {L}:burials         zset  those ids, by serial number: L:dead's order, unless another program changed that
+--   {L}:copies          zset  <SHA-1><serial number><id>, in lexical order, to find the ids of a body
 --   {L}:taken           how many messages have been claimed from L; it expires when unused
 --   {L}:arrivals        zset  times, by how many messages had arrived on L by then; it expires too
 --   {L}:paused          exists while the list is paused
@@ -19,5 +20,6 @@
 local list = KEYS[1]
 local own = '{' .. list .. '}:'
 local dead, ready, delayed = list .. ':dead', own .. 'ready', own .. 'delayed'
-local causes, paused = own .. 'causes', own .. 'paused'
+local causes, burials, copies = own .. 'causes', own .. 'burials', own .. 'copies'
+local paused = own .. 'paused'
 

@@ -7,6 +7,21 @@ local function body_of(entry)
   return string.sub(entry, (ticket_end or 0) + 1)
 end
 
+local function copy_of(digest, serial, id) return string.format('%s%015.0f', digest, serial) .. id end
+
+-- Where a body's entries start in `copies`, and how many it has.
+local function copies_of(digest)
+  local before = redis.call('ZLEXCOUNT', copies, '-', '(' .. digest)
+  return before, redis.call('ZLEXCOUNT', copies, '[' .. digest, '(' .. digest .. '~')
+end
+
+local function forget_burial(id)
+  local cause, serial = redis.call('HGET', causes, id), redis.call('ZSCORE', burials, id)
+  if cause and serial then redis.call('ZREM', copies, copy_of(string.sub(cause, 1, 40), serial, id)) end
+  redis.call('ZREM', burials, id)
+  redis.call('HDEL', causes, id)
+end
+
 -- A bare message has no time on it. Noting now and then how many have arrived dates the one that is next.
 -- Returns when that one was first seen, or nil if L is empty.
 local function note_arrivals()

@@ -3,5 +3,5 @@
 begin_writing()
 local found = recover(ARGV[1], tonumber(ARGV[2]), dismiss)
 note_arrivals()
-if redis.call('EXISTS', dead) == 0 then redis.call('UNLINK', causes) end
+if redis.call('EXISTS', dead) == 0 then redis.call('UNLINK', causes, burials, copies) end
 return found

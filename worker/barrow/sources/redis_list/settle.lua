@@ -10,12 +10,16 @@ if not standing(name, ARGV[2], settled) then return nil end
 begin_writing()
 
 local function bury(body, id, cause)
-  local digest = redis.sha1hex(body)
-  local copy = redis.call('HGET', causes, 'id:' .. digest .. id)
+  local digest, earlier = redis.sha1hex(body), redis.call('HGET', causes, id)
   -- A job that the outbox sent twice can die twice. It is one dead letter.
-  if not (copy and redis.call('LPOS', dead, body)) then redis.call('LPUSH', dead, body) end
-  copy = copy or redis.call('HINCRBY', causes, digest, 1)
-  redis.call('HSET', causes, digest .. ':' .. copy, cause, 'id:' .. digest .. id, copy)
+  if not (earlier and string.sub(earlier, 1, 40) == digest and redis.call('LPOS', dead, body)) then
+    local serial = (redis.call('ZRANGE', burials, -1, -1, 'WITHSCORES')[2] or 0) + 1
+    redis.call('LPUSH', dead, body)
+    if earlier then forget_burial(id) end
+    redis.call('ZADD', burials, serial, id)
+    redis.call('ZADD', copies, 0, copy_of(digest, serial, id))
+  end
+  redis.call('HSET', causes, id, digest .. cause)
 end
 
 local done = cmsgpack.unpack(ARGV[4])

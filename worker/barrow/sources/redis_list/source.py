@@ -29,7 +29,7 @@ class RedisList:
         self.address = f"list:{key}"
 
     def check(self) -> list[str]:
-        return redis.check()
+        return redis.check(self.key, f"{self.key}:dead", f"{{{self.key}}}:ready")
 
     def send(self, bodies: Sequence[bytes], delay: float = 0, ids: Sequence[str] | None = None) -> None:
         with redis.reaching(key=self.key) as server:
@@ -50,10 +50,10 @@ class RedisList:
         return script.workers(self.key)
 
     def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
-        return DeadList(self.key).page(offset, limit)
+        return DeadList(self.key).page(offset, limit, "newest")
 
     def oldest_dead(self, limit: int) -> list[DeadLetter]:
-        return DeadList(self.key).oldest(limit)
+        return DeadList(self.key).page(0, limit, "oldest")
 
     def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
         return DeadList(self.key).find(ids)

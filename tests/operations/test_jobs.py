@@ -1,0 +1,121 @@
+import threading
+from datetime import UTC, datetime
+
+import anyio
+import pytest
+from sqlalchemy import Connection, text
+
+import barrow
+from barrow.engine.outcomes import DONE, Dead
+from tests.support.asynq import alive
+from tests.support.operators import AtTheCommandLine, OverHttp, Refused, until
+from tests.support.serving import Order, serving
+from tests.support.waiting import eventually_async
+
+ADMINS = OverHttp(), AtTheCommandLine()
+
+
+async def test_a_cancelled_job_goes_dead_and_cannot_commit(postgres, source, publish):
+    with postgres.begin() as db:
+        db.execute(text("create table paid (order_id bigint)"))
+    written, carry_on = [], threading.Event()
+
+    @barrow.transactional(source, concurrency=3, share=False)
+    def orders(job: barrow.Job[Order], db: Connection) -> None:
+        db.execute(text("insert into paid values (:id)"), {"id": job.message.order_id})
+        written.append(job.id)
+        carry_on.wait(60)
+
+    async def cancel(admin, number):
+        page = await until(lambda: admin.page("running"), lambda page: len(page["items"]) == 3)
+        (job,) = (job for job in page["items"] if job["body"] == f'{{"order_id":{number}}}')
+        (worker,) = await admin.workers()
+        assert (job["worker"], worker["running"], page["total"]) == (worker["name"], 3, 3)
+        seen.append(job["id"])
+        await eventually_async(lambda: len(seen) == 2)
+        await admin.cancel(job["id"])
+        assert (await admin.dead_message(job["id"]))["error"] == "Cancelled: an admin cancelled it"
+        with pytest.raises(Refused, match="no job of orders is running with the id"):
+            await admin.cancel(job["id"])
+
+    seen = []
+    publish(orders=orders)
+    orders.enqueue_many(map(Order, range(3)))
+    async with serving(orders):
+        try:
+            await eventually_async(lambda: len(written) == 3)
+            async with anyio.create_task_group() as admins:
+                for number, admin in enumerate(ADMINS):
+                    admins.start_soon(cancel, admin, number)
+        finally:
+            carry_on.set()
+    with postgres.connect() as db:
+        assert db.scalars(text("select order_id from paid")).all() == [2]
+
+
+@pytest.mark.parametrize("source", ["list", "asynq"], indirect=True)
+@pytest.mark.parametrize(
+    ("outcome", "said"), [(DONE, "ended before"), (Dead("its own"), "cancelled: its own")]
+)
+async def test_a_job_that_ends_first_is_not_said_to_be_cancelled(source, orders, outcome, said, logs):
+    async def end_once_asked():
+        await eventually_async(lambda: any("asked to cancel" in line["event"] for line in logs))
+        await worker.settle([(claim, outcome)])
+
+    source.send([b"{}"])
+    async with alive(source) as worker, anyio.create_task_group() as tasks:
+        (claim,) = await worker.receive(1)
+        tasks.start_soon(end_once_asked)
+        with pytest.raises(Refused, match=said):
+            await OverHttp().cancel(claim.id)
+
+
+@pytest.mark.parametrize("source", ["list"], indirect=True)
+async def test_a_job_whose_worker_is_frozen_is_not_said_to_be_cancelled(source, orders, admin, monkeypatch):
+    monkeypatch.setattr("barrow.operations.jobs.CANCEL_SECONDS", 0)
+    source.send([b"{}"])
+    (claim,) = await source.consumer().receive(1)
+    with pytest.raises(Refused, match="may be frozen or gone"):
+        await admin.cancel(claim.id)
+
+
+async def test_a_paused_pipeline_runs_nothing_until_it_is_resumed(sqlite, source, publish):
+    done = []
+
+    @barrow.pipeline(source)
+    async def orders(job: barrow.Job[Order]) -> None:
+        done.append(job.message.order_id)
+
+    publish(orders=orders)
+    for admin in ADMINS:
+        for action in ("resume", "pause"):
+            await admin.steer(action)
+            assert (await admin.counts())["paused"] is (action == "pause")
+    orders.enqueue(Order(1))
+    async with serving(orders):
+        await until(admin.workers, len)
+        assert ((await admin.counts())["waiting"], done) == (1, [])
+        await admin.steer("resume")
+        await eventually_async(lambda: done == [1])
+    assert await admin.workers() == []
+
+
+async def test_delayed_jobs_come_in_pages_soonest_first(sqlite, source, publish):
+    @barrow.pipeline(source)
+    async def orders(job: barrow.Job[Order]) -> None:
+        raise barrow.Postpone(job.message.order_id)
+
+    publish(orders=orders)
+    orders.enqueue_many([Order(3000), Order(1000), Order(5000)])
+    orders.enqueue(Order(4000), delay=4000)
+    orders.enqueue(Order(2000), delay=2000)
+    async with serving(orders):
+        await eventually_async(lambda: len(source.delayed_jobs()) == 5)
+    pages, same = [[await a.page("delayed", n, size=2) for n in (1, 2, 3, 4, 2**31 - 1)] for a in ADMINS]
+    assert pages == same
+    jobs = [job for page in pages for job in page["items"]]
+    assert [job["body"] for job in jobs] == [f'{{"order_id":{n}000}}' for n in range(1, 6)]
+    waits = [(datetime.fromisoformat(job["dueAt"]) - datetime.now(UTC)).total_seconds() for job in jobs]
+    assert [round(wait, -3) for wait in waits] == [1000, 2000, 3000, 4000, 5000]
+    assert [len(page["items"]) for page in pages] == [2, 2, 1, 0, 0]
+    assert pages[0]["total"] == 5

@@ -1,0 +1,26 @@
+"""Dead messages, made the way a worker makes them but with no handler."""
+
+import anyio
+
+from barrow.engine.outcomes import DONE, Dead
+from tests.support.asynq import alive
+
+
+async def bury(source, bodies):
+    """Gives their ids, oldest first. Each error names its job."""
+    source.send(bodies)
+    return [claim.id for claim in await settle_next(source, len(bodies), dead=True)]
+
+
+async def settle_next(source, count, *, dead=False):
+    """Take so many messages, and give their claims in the order that they ended."""
+    ended = []
+    async with alive(source) as worker:
+        with anyio.fail_after(60):
+            while len(ended) < count:
+                await worker.upkeep()
+                for claim in await worker.receive(count - len(ended)):
+                    await worker.settle([(claim, Dead(f"error of {claim.id}") if dead else DONE)])
+                    ended.append(claim)
+        await worker.leave()
+    return ended
