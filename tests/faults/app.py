@@ -45,8 +45,8 @@ def source(name):
     if name == "sqs":
         visibility = int(os.environ["FAULTS_VISIBILITY"])
         return barrow.Sqs(os.environ["FAULTS_QUEUE"], visibility=visibility, ordered=False)
-    if name == "asynq":
-        return barrow.Asynq("shop", "order", max_retry=3, retry_delays=[0])
+    if name.startswith("asynq"):  # one queue, with a type for each name
+        return barrow.Asynq("shop", "order" if name == "asynq" else name, max_retry=3, retry_delays=[0])
     return barrow.RedisList(name)
 
 

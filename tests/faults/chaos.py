@@ -1,4 +1,4 @@
-"""Faults drawn from a seed, against three workers under load. They overlap, but each target has one at a time."""
+"""Faults drawn from a seed, against three workers under load. They overlap, but never on one target."""
 
 import json
 import random
@@ -13,7 +13,14 @@ from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 # Each pipeline's share of the messages. moto, which stands in for SQS, is slow.
-SHARES = {"writes_list": 35, "writes_asynq": 30, "batches_batch": 24, "waits_plain": 10, "writes_sqs": 1}
+SHARES = {
+    "writes_list": 10,
+    "writes_asynq": 10,
+    "writes_sqs": 0.5,
+    "batches_list2": 40,
+    "batches_asynq2": 30,
+    "waits_plain": 9.5,
+}
 _REQUESTS = {"Redis": [b"EVALSHA"], "PostgreSQL": [b"commit"], "SQS": [b"ReceiveMessage", b"DeleteMessage"]}
 
 
@@ -38,7 +45,7 @@ class Pod:
             BARROW_DATABASE_URL=f"postgresql://postgres@{postgres}/postgres",
             AWS_ENDPOINT_URL_SQS=f"http://{sqs}",
             BARROW_GRACE_SECONDS=1,
-            FAULTS_CONCURRENCY=4,
+            FAULTS_CONCURRENCY=8,
         )
         self.processes.append(process)
 
@@ -101,8 +108,8 @@ class Chaos:
         self._send(messages)
 
     def finish(self, patience=60):
-        """Wait until the queues are empty, or have not changed for so many seconds. Then stop the workers."""
-        last, changed_at = None, time.monotonic()
+        """Wait until the queues are empty, or have not shrunk for so many seconds. Then stop the workers."""
+        last, fewest, changed_at = None, float("inf"), time.monotonic()
         while time.monotonic() < changed_at + patience:
             for pod in self.pods:
                 pod.check_running()
@@ -110,8 +117,8 @@ class Chaos:
             unfinished = [sum(each[:3]) for each in counts.values()] + [outbox[0][0]]
             if not any(unfinished) and last == unfinished:
                 break
-            if last is None or sum(unfinished) < sum(last):
-                changed_at = time.monotonic()
+            if sum(unfinished) < fewest:
+                fewest, changed_at = sum(unfinished), time.monotonic()
             last = unfinished
             time.sleep(0.5)
         for pod in self.pods:

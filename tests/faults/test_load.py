@@ -35,16 +35,17 @@ def test_messages_past_the_limits_of_size_and_nesting_are_refused_under_a_memory
     before = memory(worker, "VmHWM")
     cap_memory(worker, headroom=80 * MIB)
 
-    huge, deep = b"x" * 100 * MIB, b'{"n": 1, "x": ' + b"[" * 3 * MIB
+    huge, deep = b"x" * 48 * MIB, b'{"n": 1, "x": ' + b"[" * 3 * MIB
     redis.lpush("list", huge, deep)
     put(redis, "deep", payload=deep)
     put(redis, "huge", payload=huge)
+    eventually(lambda: len(worker.logs("job is dead")) == 4)
     site.send({"n": 2})
     site.until_idle()
     assert (site.runs(), site.counts()) == (site.each(once([1, 2])), site.each((0, 0, 0, 2)))
     causes = Counter(line["error"].removeprefix("BadMessage: ") for line in worker.logs("job is dead"))
     assert causes == {"the message is larger than the limit of 4 MiB": 2, "nested too deeply": 2}
-    assert memory(worker, "VmHWM") - before < 60 * MIB
+    assert memory(worker, "VmHWM") - before < 40 * MIB
 
 
 @on_linux

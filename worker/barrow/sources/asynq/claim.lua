@@ -22,8 +22,11 @@ end
 if claimed > known then -- the last reply never arrived: give it again
   for number = known + 1, claimed do
     local id = redis.call('HGET', claims, number)
-    local found = id and fields_of(id, 'barrow_id', 'msg', 'barrow_crashes') or {}
+    -- Reading a huge one may be what took too long, and would again.
+    local size = id and tonumber(redis.pcall('HSTRLEN', tasks .. id, 'msg')) or 0
+    local found = id and fields_of(id, 'barrow_id', size > largest and '' or 'msg', 'barrow_crashes') or {}
     add_to_reply(number, found[1] or '', found[2] or '', found[3])
+    if size > largest then reply[filled] = size end
   end
   return {reply, crashes}
 end

@@ -23,6 +23,7 @@ from barrow.engine.threads import in_thread, repeat_in_thread
 from barrow.errors import Unavailable
 from barrow.sources import redis
 from barrow.sources.leases.scripts import Scripts
+from barrow.sources.leases.waiting import call_on_arrival
 
 log = structlog.get_logger()
 
@@ -109,17 +110,13 @@ class LeasedConsumer(ABC):
         return self._read_claims(member, reply)
 
     def _wait_and_claim(self, server: Any, arguments: tuple[Any, ...]) -> Any:
-        """Moving the last message onto its own place waits for one without taking it."""
-        both = server.pipeline(transaction=False)
-        both.execute_command("BLMOVE", self._inlet, self._inlet, "RIGHT", "RIGHT", redis.BLOCK_SECONDS)
-        both.evalsha(self._script("claim").sha, 1, self._key, *arguments)
-        waited, reply = both.execute(raise_on_error=False)
-        if isinstance(reply, NoScriptError):
+        claim = ("EVALSHA", self._script("claim").sha, 1, self._key, *arguments)
+        try:
+            reply, refusal = call_on_arrival(server, self._inlet, *claim)
+        except NoScriptError:
             return _NOTHING
-        if isinstance(reply, Exception):
-            raise reply
-        if isinstance(waited, Exception) and reply == _NOTHING:
-            raise waited
+        if refusal and reply == _NOTHING:
+            raise refusal
         return reply
 
     def _settle(self, outcomes: Outcomes) -> None:
@@ -145,11 +142,15 @@ class LeasedConsumer(ABC):
 
     def _upkeep(self) -> list[str]:
         with redis.reaching(key=self._key) as server:
-            recovered, fenced = self._script("recover")(
+            recovered, fenced, corrupt = self._script("recover")(
                 server, self._key, self._join(server).name, self._lease_ms
             )
             if recovered:
                 log.warning("recovered the jobs of a dead worker", jobs=recovered)
+            for key in corrupt:
+                log.error(
+                    "a dead worker's claims are corrupt, and were set aside", key=key.decode(errors="replace")
+                )
             for _ in range(100):  # with a bound, so that a drain need not wait for a million retries
                 if not self._script("promote")(server, self._key):
                     break

@@ -4,6 +4,7 @@
 --   worker:<name>   hash  host, pid, kind (of message it takes), claimed, settled, contact, since
 --   claims:<name>   hash  number -> what the source keeps of the claim
 --   cancels:<name>  set   numbers of its claims that an admin has cancelled
+--   corrupt:<name>        what stood in place of a dead worker's claims
 --   fenced          zset  names that were recovered in the last minute
 
 local workers, fenced = own .. 'workers', own .. 'fenced'
@@ -11,6 +12,7 @@ local workers, fenced = own .. 'workers', own .. 'fenced'
 local function worker_key(name) return own .. 'worker:' .. name end
 local function claims_key(name) return own .. 'claims:' .. name end
 local function cancels_key(name) return own .. 'cancels:' .. name end
+local function corrupt_key(name) return own .. 'corrupt:' .. name end
 
 local function now_ms()
   local time = redis.call('TIME')
@@ -49,7 +51,7 @@ end
 -- The same, for a worker that is being dismissed. Claims that are no hash are set aside.
 local function salvage_claims(name)
   local kind = redis.call('TYPE', claims_key(name)).ok
-  if kind ~= 'hash' and kind ~= 'none' then redis.call('RENAME', claims_key(name), own .. 'corrupt:' .. name) end
+  if kind ~= 'hash' and kind ~= 'none' then redis.call('RENAME', claims_key(name), corrupt_key(name)) end
   return claim_numbers(name)
 end
 
@@ -59,19 +61,20 @@ local function forget_worker(name)
 end
 
 -- Dismiss the workers whose lease has run out.
--- Returns {how many claims were recovered, the names fenced in the last minute}.
+-- Returns {how many claims were recovered, the names fenced in the last minute, the keys set aside}.
 local function recover(judge, lease, dismiss)
-  local now, recovered = now_ms(), 0
+  local now, recovered, corrupt = now_ms(), 0, {}
   -- After an outage every lease has run out. Only a worker that was in touch all along can judge the others.
   local contact, since = unpack(redis.call('HMGET', worker_key(judge), 'contact', 'since'))
   if contact and now - contact <= lease / 2 and now - since >= lease then
     for _, name in ipairs(redis.call('ZRANGEBYSCORE', workers, '-inf', now, 'LIMIT', 0, 16)) do
       redis.call('ZADD', fenced, now, name)
       recovered = recovered + dismiss(name, 1)
+      if redis.call('EXISTS', corrupt_key(name)) == 1 then corrupt[#corrupt + 1] = corrupt_key(name) end
       if recovered > 10000 then break end
     end
   end
   redis.call('ZREMRANGEBYSCORE', fenced, '-inf', now - 60000)
-  return {recovered, redis.call('ZRANGE', fenced, 0, -1)}
+  return {recovered, redis.call('ZRANGE', fenced, 0, -1), corrupt}
 end
 

@@ -12,7 +12,9 @@ local function clipped(item) return string.sub(item, 1, size_limit + 1024) end
 if claimed > known then -- the last reply never arrived: give it again
   local entries = {}
   for number = known + 1, claimed do
-    entries[#entries + 1] = clipped(redis.call('HGET', claims, number) or '')
+    -- Reading a huge one may be what took too long, and would again.
+    local huge = redis.call('HSTRLEN', claims, number) > size_limit + 1024
+    entries[#entries + 1] = huge and string.rep(' ', size_limit + 1) or redis.call('HGET', claims, number) or ''
   end
   return {entries, {}}
 end
