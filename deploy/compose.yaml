@@ -2,7 +2,7 @@
 name: barrow
 
 x-environment: &environment
-  BARROW_PIPELINES: ${BARROW_PIPELINES:-reports,commission}
+  BARROW_PIPELINES: ${BARROW_PIPELINES:-commission}
   BARROW_REDIS_URL: redis://redis:6379/0
   BARROW_DATABASE_URL: postgresql://barrow:${POSTGRES_PASSWORD:-barrow}@postgres:5432/barrow
 

@@ -12,7 +12,7 @@ spec:
     - type: metrics-api
       metadata:
         # KEDA asks from its own namespace, so put yours in place of `default`.
-        url: http://barrow.default.svc:8080/api/admin/queues/reports/length
+        url: http://barrow.default.svc:8080/api/admin/queues/commission/length
         valueLocation: data.length
         targetValue: "100" # waiting messages for each pod
         authMode: bearer

@@ -13,7 +13,7 @@ images:
 configMapGenerator:
   - name: barrow
     literals:
-      - BARROW_PIPELINES=reports
+      - BARROW_PIPELINES=commission
       - BARROW_GRACE_SECONDS=25
       - BARROW_TIME_ZONE=UTC
 secretGenerator:

@@ -79,6 +79,9 @@ def test_every_pipeline_works_on_an_applications_own_tables(application, redis, 
     monkeypatch.setenv("AWS_SQS_CART_RECOMMENDATION_HISTORY_FIFO", events.url)
     monkeypatch.setenv("BARROW_PIPELINES", "reports,commission,cart-history")
     assert spawn("barrow", "reports", "load", DEMO_FILE).wait() == 0
+    doctor = spawn("barrow", "doctor")
+    assert doctor.wait() == 0
+    assert doctor.output.count("its tables and their columns are there") == 3
     spawn("barrow", "run")
     sidecar = spawn("barrow-admin", BARROW_ADMIN_TOKEN=ADMIN_TOKEN, BARROW_ADMIN_BIND="127.0.0.1:0")
     url = f"http://127.0.0.1:{sidecar.wait_for_log('sidecar listening')['port']}"

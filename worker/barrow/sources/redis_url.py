@@ -18,11 +18,14 @@ _URL = re.compile(
     r"(?P<path>[^?#]*)(?P<query>\?[^#]*)?",
     re.IGNORECASE,
 )
+# An @ in the path, in an option's name or after a #, where only the end of a password can have put it.
+_CUT_PASSWORD = re.compile(r"redis[^:]*://[^/?#]*(/[^?]*|[^?]*\?[^=]*|.*#.*)@", re.IGNORECASE)
 _FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _TLS_OPTIONS = (*_FILES, "ssl_cert_reqs", "ssl_check_hostname", "ssl_password")
 _SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
+_TIMEOUTS = ("socket_timeout", "socket_connect_timeout")
 # The client has more, but some would change its replies, or make it send a message twice.
-_OPTIONS = ("db", "username", "password", "client_name", "socket_timeout", "socket_connect_timeout")
+_OPTIONS = ("db", "username", "password", "client_name", *_TIMEOUTS)
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Address:
 
 def read(text: str) -> Address:
     url = _URL.fullmatch(text)
-    if "@" in text and not text.lower().startswith("unix:") and "://" in text and not (url and url["user"]):
+    if _CUT_PASSWORD.match(text):
         raise _mistake("in a password, write @ / ? # as %40 %2F %3F %23")
     if not url:
         raise _mistake(f"write it like {_EXAMPLE}, or begin it with rediss://, unix:// or redis+sentinel://")
@@ -76,6 +79,8 @@ def _options(url: re.Match[str], host: str, path: str) -> dict[str, Any]:
     for name in _FILES:
         if name in options and not Path(options[name]).is_file():
             raise _mistake(f"{name} names {options[name]}, which is not a file")
+    if not all(0 < options.get(name, 1) <= 3600 for name in _TIMEOUTS):
+        raise _mistake("a timeout is seconds, above 0 and at most 3,600")
     if options.get("ssl_cert_reqs", "none") not in ("none", "optional", "required"):
         raise _mistake("ssl_cert_reqs is required, optional or none")
     return options
