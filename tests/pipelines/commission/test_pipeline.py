@@ -177,23 +177,29 @@ def test_the_commands_sync_and_archive(redis, sqlite, spawn):
 def test_100_000_recharges_sum_exactly_while_two_workers_are_killed_at_random(go_on_postgres, spawn):
     chance, tasks = random.Random(3), commission.build()
     recharges = [(chance.randrange(1000), chance.randrange(10**12)) for _ in range(100_000)]
-    tasks.enqueue_bodies(
+    bodies = [
         payload(allocation, 1, amount, occurred_at="2096-01-15", event_id=number % 2 and number)
         for number, (allocation, amount) in enumerate(recharges)
-    )
+    ]
 
     def start():
         return spawn("barrow", "run", "commission", BARROW_LEASE_SECONDS=2)
 
+    # In waves, since thousands of tasks that were held through two kills would each have to run alone.
     workers, interrupted = [start(), start()], 0
-    for left in sorted(chance.sample(range(10_000, 95_000), 5), reverse=True):
+    for wave, kills in enumerate([1, 2, 2]):
+        tasks.source.set_paused(True)
+        tasks.enqueue_bodies(bodies[wave::3])
+        eventually(lambda: len(tasks.source.workers()) == 2, timeout=120)
+        tasks.source.set_paused(False)
+        left = chance.randrange(10_000, 30_000)
         eventually(lambda left=left: waiting() < left, timeout=120)
         busy = [each.pid for each in tasks.source.workers() if each.running]
-        victim = chance.choice([each for each in workers if each.pid in busy] or workers)
-        interrupted += victim.pid in busy
-        victim.kill()
-        workers[workers.index(victim)] = start()
-    eventually(lambda: is_idle(tasks), timeout=120)
+        for victim in chance.sample(workers, kills):
+            interrupted += victim.pid in busy
+            victim.kill()
+            workers[workers.index(victim)] = start()
+        eventually(lambda: is_idle(tasks), timeout=120, pause=0.1)
     assert spawn("barrow", "trigger", "commission-sync").wait() == 0
 
     expected = dict.fromkeys(range(1000), (0, 0))
