@@ -31,6 +31,7 @@ def describe(sections: list[Section], served: Served) -> Schema:
         operation = _operation(path, section.role, route, schemas[route.answer])
         operation["parameters"] = [_in_path(name, names.get(name)) for name in parameters]
         request = components[schemas[route.request]["$ref"].rpartition("/")[2]]
+        request |= getattr(route.request, "also", {})
         if route.method == "GET":
             operation["parameters"] += [_in_query(name, request) for name in request["properties"]]
         elif request["properties"]:

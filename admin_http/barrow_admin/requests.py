@@ -1,7 +1,10 @@
-"""What the routes take. Each field is an argument of the route's operation."""
+"""What the routes take. Each field is an argument of the route's operation.
+
+`also` is JSON Schema for a rule that the fields' types do not show.
+"""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 
@@ -9,6 +12,7 @@ from barrow.operations.pages import MAX_PAGE, MAX_PAGE_SIZE
 from barrow_domain.commission import periods
 from barrow_domain.commission.values import Natural
 from barrow_domain.reports.definitions import Id
+from barrow_domain.reports.regeneration import MAX_BATCH
 from barrow_domain.reports.submission import Answer
 
 
@@ -31,6 +35,14 @@ class DeadChoice(msgspec.Struct, frozen=True, rename="camel"):
     ids: Annotated[list[str], msgspec.Meta(min_length=1, max_length=MAX_PAGE_SIZE)] | None = None
     oldest: Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)] | None = None
     all: bool = False
+
+    also: ClassVar[dict[str, Any]] = {
+        "oneOf": [
+            {"required": ["ids"], "properties": {"ids": {"type": "array"}}},
+            {"required": ["oldest"], "properties": {"oldest": {"type": "integer"}}},
+            {"required": ["all"], "properties": {"all": {"const": True}}},
+        ]
+    }
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.ids, self.oldest, self.all))) != 1:
@@ -59,7 +71,12 @@ class Answers(OneRecord, frozen=True):
 
 
 class ManyRecords(msgspec.Struct, frozen=True, rename="camel"):
-    record_ids: list[Id] | None = None
+    record_ids: list[Id] | None = None  # the operation refuses none, with a code of its own
+
+    also: ClassVar[dict[str, Any]] = {
+        "required": ["recordIds"],
+        "allOf": [{"properties": {"recordIds": {"type": "array", "minItems": 1, "maxItems": MAX_BATCH}}}],
+    }
 
 
 class NewRecharge(msgspec.Struct, frozen=True, rename="camel"):

@@ -1,16 +1,25 @@
 import pytest
 
 from barrow_admin.app import Sidecar
-from tests.support.sidecar import ADMIN_TOKEN, PRODUCER, QUEUES, data, refusal
+from tests.support.sidecar import ADMIN_TOKEN, PRODUCER, PRODUCER_TOKEN, QUEUES, data, refusal
 
 pytestmark = pytest.mark.usefixtures("redis", "sqlite")
+
+OPEN = ("/livez", "/readyz", "/sign-in")
+NAMED = {"name": "reports", "job": "reports-sweep", "id": "1", "file": "theme.css"}
+
+
+@pytest.fixture(autouse=True)
+def every_pipeline_with_routes(monkeypatch):
+    monkeypatch.setenv("BARROW_PIPELINES", "reports,commission")
 
 
 def every_route():
     return [
-        (max(route.methods - {"HEAD"}), route.path.format(name="reports"))
+        (method, route.path_format.format(**NAMED))
         for route in Sidecar().app.routes
-        if route.path not in ("/livez", "/readyz")
+        for method in route.methods - {"HEAD"}
+        if route.path not in OPEN
     ]
 
 
@@ -26,14 +35,14 @@ def every_route():
         b"Bearer \xff",
     ],
 )
-async def test_nothing_but_the_probes_answers_without_the_token(connect, authorization):
+async def test_nothing_but_the_probes_and_the_sign_in_answers_without_the_token(connect, authorization):
     stranger = connect(headers={"Authorization": authorization} if authorization else {})
     for method, path in [*every_route(), ("GET", "/nowhere"), ("GET", "/livez/"), ("DELETE", QUEUES)]:
         answer = await stranger.request(method, path)
         refusal(answer, 40100)
         assert answer.headers["WWW-Authenticate"] == "Bearer"
-    data(await stranger.get("/livez"))
-    data(await stranger.get("/readyz"))
+        assert (await stranger.head(path)).status_code == 401
+    assert [(await stranger.get(path)).status_code for path in OPEN] == [200] * 3
 
 
 async def test_the_producer_token_opens_only_the_producer_routes(connect):
@@ -41,9 +50,20 @@ async def test_the_producer_token_opens_only_the_producer_routes(connect):
     opened = {
         path for method, path in every_route() if (await producer.request(method, path)).status_code != 403
     }
-    routes = ("create", "submitAnswers", "getResultStatus", "getResult")
-    assert opened == {f"/api/assessment/{route}" for route in routes}
-    assert not data(await connect().get(QUEUES))[0]["paused"]
+    assessment = {
+        f"/api/assessment/{name}" for name in ("create", "submitAnswers", "getResultStatus", "getResult")
+    }
+    assert opened == {*assessment, "/api/commission/recharge", "/api/commission/stats"}
+    assert not any(queue["paused"] for queue in data(await connect().get(QUEUES)))
+    signing_in = await connect(headers={}).post("/sign-in", data={"token": PRODUCER_TOKEN})
+    assert (signing_in.status_code, signing_in.headers.get("Set-Cookie")) == (401, None)
+
+
+async def test_the_admin_token_opens_every_route(connect):
+    admin = connect()
+    for method, path in every_route():
+        answer = await admin.request(method, path)
+        assert answer.is_success or answer.json()["code"] in (40000, 40001, 40403), path
 
 
 async def test_an_unset_producer_token_opens_nothing(connect, monkeypatch):

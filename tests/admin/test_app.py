@@ -73,7 +73,8 @@ async def test_report_routes_are_served_only_with_their_pipeline(connect, monkey
     refusal(await admin.get(f"{RECORDS}/getList"), 40400)
 
 
-def test_the_manual_has_every_route_and_error_code():
+def test_the_manual_has_every_route_and_error_code(monkeypatch):
+    monkeypatch.setenv("BARROW_PIPELINES", "reports,commission")
     assert {int(code) for code in re.findall(r"^\| (\d{5}) ", MANUAL, re.MULTILINE)} == set(Code)
     documented = set(re.findall(r"^\| `(?:GET|POST) (/\S*)`", MANUAL, re.MULTILINE))
-    assert documented == {route.path for route in Sidecar().app.routes}
+    assert documented == {route.path_format for route in Sidecar().app.routes}

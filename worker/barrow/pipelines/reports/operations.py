@@ -46,6 +46,7 @@ class BatchOutcome(msgspec.Struct, frozen=True, rename="camel"):
 
 
 def create(user_id: int, assessment_type_id: int) -> RecordId:
+    """Start an assessment, in status 1."""
     with barrow.transaction() as db:
         record_id = submission.create(
             db, user_id, assessment_type_id, _now(), needs_definition=_scores_itself()
@@ -62,11 +63,13 @@ def submit_answers(record_id: int, answers: Sequence[Answer]) -> RecordId:
 
 
 def result_status(record_id: int) -> RecordStatus:
+    """How far a record has come, for its user to poll."""
     with barrow.transaction(read_only=True) as db:
         return reading.status_of(db, record_id)
 
 
 def result(record_id: int) -> Report:
+    """A completed record's report."""
     with barrow.transaction(read_only=True) as db:
         return reading.report_of(db, record_id, barrow.settings().time_zone)
 
@@ -78,6 +81,7 @@ def list_records(
     page: int = 1,
     page_size: int = 20,
 ) -> RecordPage:
+    """The records that are not deleted, newest first."""
     zone = barrow.settings().time_zone
     with barrow.transaction(read_only=True) as db:
         return reading.list_records(
@@ -86,12 +90,14 @@ def list_records(
 
 
 def regenerate(record_id: int) -> RecordId:
+    """Clear the results of a record in status 3 or 5, and queue its report again."""
     if skipped := _regenerate([record_id]):
         raise _REFUSALS[skipped[record_id]]
     return RecordId(record_id)
 
 
 def regenerate_many(record_ids: Iterable[int] | None) -> BatchOutcome:
+    """Regenerate each record that allows it, and say why the rest were skipped."""
     distinct = regeneration.distinct_ids(record_ids)
     skipped = _regenerate(distinct)
     return BatchOutcome(

@@ -75,7 +75,8 @@ class RedisList:
         return bool(ask(self.key, "cancel", job_id))
 
     def oldest_age(self) -> float | None:
-        return int(ask(self.key, "age")) / 1000
+        milliseconds = ask(self.key, "age")
+        return None if milliseconds is None else int(milliseconds) / 1000
 
     def set_paused(self, paused: bool) -> None:
         with redis.reaching(key=self.key) as server:
