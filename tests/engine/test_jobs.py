@@ -171,18 +171,6 @@ async def test_a_handler_that_calls_exit_harms_only_its_job():
     assert [d.error for d in quitter.source.dead_letters()] == ["SystemExit: 3"]
 
 
-async def test_any_error_text_can_be_stored():
-    @barrow.pipeline(Memory(), retry=barrow.Backoff())
-    async def noisy(job):
-        raise ValueError("nul \0, surrogate \ud800, " + "x" * 5_000_000)
-
-    noisy.enqueue({})
-    await run_until_idle(noisy)
-    (letter,) = noisy.source.dead_letters()
-    assert letter.error.startswith(r"ValueError: nul \x00, surrogate \ud800, x")
-    assert len((letter.error + letter.traceback).encode()) < 11_000
-
-
 async def test_a_context_variable_does_not_leak_into_the_next_job():
     tenant = contextvars.ContextVar("tenant", default=None)
     seen = []

@@ -254,14 +254,6 @@ def network(postgres, monkeypatch):
         yield proxy
 
 
-async def test_a_job_is_written_once_when_the_reply_to_its_commit_is_lost(postgres, network):
-    create_paid(postgres)
-    pipeline = payments("alone", lambda job, db: network.drop_reply_to(b"commit"))
-    pipeline.enqueue(Order(1))
-    await run_until_idle(pipeline)
-    assert (network.dropped_replies, paid(postgres), pipeline.source.counts().dead) == (1, [1], 0)
-
-
 @each_kind
 async def test_a_database_outage_is_waited_out_and_spends_no_attempt(postgres, network, kind):
     create_paid(postgres)

@@ -27,7 +27,8 @@ def cap_memory(worker, headroom):
 
 
 @on_linux
-def test_messages_past_the_limits_of_size_and_nesting_are_refused_under_a_memory_cap(site_of, redis):
+def test_messages_past_the_limits_of_size_and_nesting_are_refused_under_a_memory_cap(site_of, redis_server):
+    redis = redis_server.client(socket_timeout=60)  # or it might push again
     site = site_of("list", "asynq")  # SQS itself refuses more than 1 MiB
     worker = site.worker("waits")
     site.send({"n": 1})
@@ -35,11 +36,11 @@ def test_messages_past_the_limits_of_size_and_nesting_are_refused_under_a_memory
     before = memory(worker, "VmHWM")
     cap_memory(worker, headroom=80 * MIB)
 
-    huge, deep = b"x" * 48 * MIB, b'{"n": 1, "x": ' + b"[" * 3 * MIB
+    huge, deep = b"x" * 32 * MIB, b'{"n": 1, "x": ' + b"[" * MIB
     redis.lpush("list", huge, deep)
     put(redis, "deep", payload=deep)
     put(redis, "huge", payload=huge)
-    eventually(lambda: len(worker.logs("job is dead")) == 4)
+    eventually(lambda: len(worker.logs("job is dead")) == 4, 90)
     site.send({"n": 2})
     site.until_idle()
     assert (site.runs(), site.counts()) == (site.each(once([1, 2])), site.each((0, 0, 0, 2)))

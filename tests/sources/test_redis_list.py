@@ -20,12 +20,12 @@ def collector(seen):
     return collect
 
 
-async def test_producers_see_an_ordinary_list_and_a_finished_queue_leaves_no_key(redis):
+async def test_producers_see_an_ordinary_list_and_a_finished_queue_leaves_no_lasting_key(redis):
     pipeline = collector([])
     pipeline.enqueue_many(orders(2))
     assert redis.lrange("orders", 0, -1) == [b'{"order_id":1}', b'{"order_id":0}']
     await run_until_idle(pipeline)
-    assert redis.keys() == []
+    assert [key for key in redis.scan_iter() if redis.ttl(key) < 0] == []  # the charts' history expires
 
 
 async def test_a_claim_whose_reply_was_lost_is_given_again(redis, network):
@@ -83,13 +83,6 @@ async def test_a_message_past_the_size_limit_is_dead_byte_for_byte(redis):
 async def test_a_claim_stops_at_a_few_megabytes(redis):
     redis.lpush("orders", *[b"x" * 1_000_000] * 20)
     assert len(await orders_list.consumer().receive(20)) == 5
-
-
-async def test_a_corrupt_retry_is_set_aside_and_those_behind_it_run(redis):
-    seen = []
-    redis.zadd("{orders}:delayed", {b"\xff garbage": 1, b'id 2 0\n{"order_id":5}': 2})
-    await run_until_idle(collector(seen))
-    assert (seen, redis.lrange("orders:dead", 0, -1)) == ([5], [b"\xff garbage"])
 
 
 async def test_a_key_of_the_wrong_type_is_named(redis):

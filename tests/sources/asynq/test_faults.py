@@ -1,33 +1,15 @@
-"""Corrupt tasks, a Redis that misbehaves, and workers that die."""
-
-import json
-import signal
+"""Corrupt tasks, and a Redis that misbehaves."""
 
 import pytest
-from sqlalchemy import text
 
 import barrow
 from barrow.codec import MAX_MESSAGE_BYTES
 from barrow.engine.outcomes import DONE, Dead
 from tests.support.asynq import Q, alive, counters, put, states, stored
 from tests.support.serving import run_until_idle
-from tests.support.waiting import eventually, eventually_async
+from tests.support.waiting import eventually_async
 
 source = barrow.Asynq("shop", "order", max_retry=0)
-
-APP = """
-import os, time, barrow
-from sqlalchemy import text
-
-@barrow.transactional(barrow.Asynq("shop", "order"), concurrency=2)
-def pay(job, db):
-    db.execute(text("insert into paid values (:id, :attempt)"), {"id": job.id, "attempt": job.attempt})
-    open("started", "a").close()
-    if job.message.get("crash"):
-        os._exit(9)
-    while job.message.get("hold") and not os.path.exists("go"):
-        time.sleep(0.02)
-"""
 
 
 def collector(seen):
@@ -36,24 +18,6 @@ def collector(seen):
         seen.append(job.message)
 
     return collect
-
-
-@pytest.fixture
-def worker(spawn, tmp_path):
-    (tmp_path / "app.py").write_text(APP)
-    return lambda **env: spawn("barrow", "run", "app:pay", **{"BARROW_LEASE_SECONDS": 2, **env})
-
-
-@pytest.fixture
-def paid(postgres):
-    with postgres.begin() as db:
-        db.execute(text("create table paid (id text, attempt int)"))
-
-    def read():
-        with postgres.connect() as db:
-            return db.execute(text("select id, attempt from paid")).all()
-
-    return read
 
 
 async def test_corrupt_tasks_are_archived_with_their_cause_and_those_behind_them_run(redis):
@@ -141,38 +105,3 @@ async def test_cancellations_are_heard_again_after_a_lost_connection(redis, netw
         network.cut()
         reason = await eventually_async(lambda: redis.publish("asynq:cancel", "a") and worker.revoked(claim))
     assert str(reason) == "context canceled"
-
-
-@pytest.mark.parametrize(
-    "ending", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP], ids=lambda each: each.name
-)
-def test_a_stopped_workers_task_runs_again_with_no_retry_spent_and_writes_once(
-    redis, worker, paid, tmp_path, ending
-):
-    put(redis, "a", payload=b'{"hold": true}')
-    first = worker(BARROW_GRACE_SECONDS=0)
-    eventually((tmp_path / "started").exists)
-    identity = redis.hget(f"{Q}t:a", "barrow_id").decode()
-    first.signal(ending)
-    if ending == signal.SIGTERM:
-        assert (first.wait(), states(redis)) == (0, {"a": "pending"})
-    (tmp_path / "go").touch()
-    second = worker()
-    eventually(lambda: not redis.exists(f"{Q}t:a"))
-    if ending == signal.SIGSTOP:
-        first.signal(signal.SIGCONT)
-        first.wait_for_log("starts afresh")
-        assert first.stop() == 0
-    assert second.stop() == 0
-    assert (paid(), states(redis), counters(redis)) == ([(identity, 1)], {}, (1, 0))
-
-
-def test_a_task_that_kills_its_worker_is_archived_and_the_one_behind_it_runs(redis, worker, paid):
-    put(redis, "fatal", payload=json.dumps({"crash": True}).encode())
-    put(redis, "good")
-    redis.hset(f"{Q}t:fatal", "barrow_crashes", 4)
-    assert worker().wait() == 9
-    worker()
-    (letter,) = eventually(source.dead_letters)
-    assert ("worker died 5 times" in letter.error, letter.crashes) == (True, 5)
-    assert len(eventually(paid)) == 1

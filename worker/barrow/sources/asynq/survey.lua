@@ -10,7 +10,8 @@ local function is_ours(id) -- barrow's own leases decide about these, so an outa
   if not held then
     held = {}
     for _, name in ipairs(redis.call('ZRANGE', workers, 0, -1)) do
-      for _, claimed in ipairs(redis.call('HVALS', claims_key(name))) do held[claimed] = true end
+      -- Claims that are no hash must not stop the upkeep that sets them aside.
+      for _, claimed in ipairs(redis.pcall('HVALS', claims_key(name))) do held[claimed] = true end
     end
   end
   return held[id]

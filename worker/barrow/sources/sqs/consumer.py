@@ -67,6 +67,8 @@ class SqsConsumer:
                 raise outage.with_traceback(None)
             return []
         taken = self._lines.take(limit)
+        self._hand_back([each for each in taken if each.lapsed])  # another worker may be running it by now
+        taken = [each for each in taken if each in self._receipts.held]
         self._claimed.update(taken)
         return [Claim(each.id, each.body, self._name, each, each.attempt, each.crashes) for each in taken]
 
