@@ -1,4 +1,5 @@
 PYTHON ?= python3
+SEED ?= 1
 TEST_WORKERS ?= 3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
@@ -6,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # The tests start hundreds of processes, each of which would compile barrow anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint bench bench-quick constraints redis postgres pgbouncer chromium
+.PHONY: help demo test chaos lint bench bench-quick constraints redis postgres pgbouncer chromium
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -16,6 +17,10 @@ demo: .venv/.installed redis ## send sample work through every pipeline, and run
 
 test: .venv/.installed-dev redis postgres pgbouncer chromium ## run the tests on private servers; ARGS go to pytest
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) $(ARGS)
+
+chaos: .venv/.installed-dev redis postgres ## 100,000 messages through 200 faults drawn from SEED, then 20 timed kills
+	CHAOS_SEED=$(SEED) CHAOS_MESSAGES=100000 CHAOS_FAULTS=200 CHAOS_KILLS=20 \
+		$(BIN)/pytest --quiet --show-capture=no tests/faults -k 'random_faults or within_10_seconds' $(ARGS)
 
 lint: .venv/.installed-dev ## check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -1,9 +1,23 @@
+import os
+
 import pytest
 import sqlalchemy
 
 from barrow_domain import migrations
 from tests.faults.site import SOURCES, Site
 from tests.support.servers import PostgresServer
+
+
+@pytest.fixture
+def say(capsys):
+    """Prints, under `make chaos`."""
+
+    def aloud(text):
+        if "CHAOS_SEED" in os.environ:
+            with capsys.disabled():
+                print(text)
+
+    return aloud
 
 
 @pytest.fixture

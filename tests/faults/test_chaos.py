@@ -15,8 +15,8 @@ FAULTS = int(os.environ.get("CHAOS_FAULTS", 20))
 
 
 @pytest.mark.timeout(300 + 5 * FAULTS)
-def test_all_is_whole_after_random_faults(own_redis, own_postgres, sqs_server, queue, spawn, tmp_path):
-    print(f"\nSeed {SEED}: {MESSAGES:,} messages, 3 workers, {FAULTS} faults")
+def test_all_is_whole_after_random_faults(own_redis, own_postgres, sqs_server, queue, spawn, tmp_path, say):
+    say(f"\nSeed {SEED}: {MESSAGES:,} messages, 3 workers, {FAULTS} faults")
     site = Site([pipeline.partition("_")[2] for pipeline in SHARES], own_postgres.engine, spawn, tmp_path)
     with ExitStack() as cleanup:
         chaos = Chaos(SEED, site, own_redis, own_postgres, sqs_server, cleanup)
@@ -35,8 +35,6 @@ def test_all_is_whole_after_random_faults(own_redis, own_postgres, sqs_server, q
     recovered = [
         line["jobs"] for pod in chaos.pods for p in pod.processes for line in p.logs("recovered the")
     ]
-    print(", ".join(f"{count} {name}" for name, count in chaos.drawn.most_common()))
-    print(
-        f"{len(among_faults):,} messages ran among the faults, and {sum(recovered):,} claims were recovered."
-    )
-    print("None was lost, and none was written twice.")
+    say(", ".join(f"{count} {name}" for name, count in chaos.drawn.most_common()))
+    say(f"{len(among_faults):,} messages ran among the faults, and {sum(recovered):,} claims were recovered.")
+    say("None was lost, and none was written twice.")

@@ -34,7 +34,7 @@ def test_a_death_between_commit_and_settlement_writes_once(lone_site):
     assert site.paid() == site.runs() == site.each(once([1]))
 
 
-def test_on_default_settings_a_killed_workers_job_runs_again_within_10_seconds(site_of, capsys):
+def test_on_default_settings_a_killed_workers_job_runs_again_within_10_seconds(site_of, say):
     site = site_of("list", "asynq")  # on SQS, that takes the visibility timeout
     site.send(*numbered(range(KILLS), hold=True))
     victims = []
@@ -54,9 +54,7 @@ def test_on_default_settings_a_killed_workers_job_runs_again_within_10_seconds(s
     for starts in site.starts().values():
         died = {start.n: killed_at[start.pid] for start in starts[:KILLS]}
         waits += [start.at - died.pop(start.n) for start in starts[KILLS:]]
-    with capsys.disabled():
-        if "CHAOS_KILLS" in os.environ:
-            print(f"\nOver {KILLS} kills, jobs ran again after {min(waits):.1f} to {max(waits):.1f} s.")
+    say(f"\nOver {KILLS} kills, jobs ran again after {min(waits):.1f} to {max(waits):.1f} s.")
     assert max(waits) < 10
 
 
