@@ -1,10 +1,13 @@
 """Records and reports, as users and admins see them. Times come back in the zone that is passed in."""
 
+import math
+import time
+from collections.abc import Hashable
 from datetime import datetime, tzinfo
 from typing import Any
 
 import msgspec
-from sqlalchemy import BigInteger, Connection, Row, and_, func, literal, select
+from sqlalchemy import BigInteger, Connection, Row, Select, and_, func, literal, select
 
 from barrow_domain.reports.errors import InvalidInput, RecordNotFound, ReportNotReady
 from barrow_domain.reports.status import Status, text_for_admins, text_for_users
@@ -12,6 +15,9 @@ from barrow_domain.reports.tables import conclusions, tables
 
 MAX_PAGE_SIZE = 1000
 MAX_PAGE = 2**31 - 1
+_LARGE_TOTAL, _LARGE_TOTAL_SECONDS = 250_000, 10
+
+_large_totals: dict[Hashable, tuple[int, float]] = {}
 
 
 class RecordStatus(msgspec.Struct, frozen=True, rename="camel"):
@@ -109,15 +115,25 @@ def list_records(db: Connection, page: int, page_size: int, zone: tzinfo, **want
         tables().not_deleted,
         *(records.c[k] == literal(value, BigInteger) for k, value in wanted.items() if value is not None),
     ]
-    total = db.execute(select(func.count()).select_from(records).where(*filters)).scalar_one()
-    rows = db.execute(
-        select(records)
-        .where(*filters)
-        .order_by(records.c.create_time.desc(), records.c.id.desc())
-        .offset((page - 1) * page_size)
-        .limit(page_size)
+    newest_first = records.c.create_time.desc(), records.c.id.desc()
+    # Choosing the ids first lets an index alone pass over the pages before this one.
+    ids = select(records.c.id).where(*filters).order_by(*newest_first)
+    on_page = records.c.id.in_(ids.offset((page - 1) * page_size).limit(page_size).correlate(None))
+    rows = db.execute(select(records).where(on_page).order_by(*newest_first)).all()
+    total = _total(
+        db, (str(db.engine.url), *wanted.items()), select(func.count()).select_from(records).where(*filters)
     )
     return RecordPage([_record(row, zone) for row in rows], total, page, page_size)
+
+
+def _total(db: Connection, key: Hashable, count: Select[int]) -> int:
+    """Counting takes as long as there are rows, so a large total serves for a few seconds."""
+    total, counted_at = _large_totals.get(key, (0, -math.inf))
+    if time.monotonic() - counted_at > _LARGE_TOTAL_SECONDS:
+        total = db.execute(count).scalar_one()
+        if total >= _LARGE_TOTAL:
+            _large_totals[key] = total, time.monotonic()
+    return total
 
 
 def _record(row: Row[*tuple[Any, ...]], zone: tzinfo) -> Record:

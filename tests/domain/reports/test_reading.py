@@ -61,6 +61,17 @@ def test_the_list_is_filtered_paged_and_newest_first_without_deleted_records(rec
     assert ids_and_total(status=2**62) == ([], 0)
 
 
+def test_only_a_large_total_is_remembered_and_only_for_some_seconds(records, monkeypatch):
+    monkeypatch.setattr(reading, "_LARGE_TOTAL", 2)
+    totals = []
+    for record_id in (1, 2, 3):
+        records.add(record_id)
+        totals.append(listed(records).total)
+    assert (totals, len(listed(records).items), listed(records, status=5).total) == ([1, 2, 2], 3, 0)
+    monkeypatch.setattr(reading, "_LARGE_TOTAL_SECONDS", 0)
+    assert listed(records).total == 3
+
+
 def test_a_page_out_of_range_is_refused(records):
     for query in ({"page": 0}, {"page": 2**62}, {"page_size": 0}, {"page_size": 1001}):
         with pytest.raises(InvalidInput, match="must be from 1 to"):

@@ -66,7 +66,7 @@ def delayed(pipeline: Pipeline[Any], page: int, page_size: int) -> JobPage:
 
 def cancel(pipeline: Pipeline[Any], job_id: str) -> Stopped:
     """Stop a running job, and wait until it is dead."""
-    if not pipeline.source.cancel(job_id):
+    if not (job_id.isprintable() and pipeline.source.cancel(job_id)):
         raise NotRunning(f"no job of {pipeline.name} is running with the id {job_id!r}")
     log.info("admin asked to cancel a job", pipeline=pipeline.name, id=job_id)
     deadline = time.monotonic() + CANCEL_SECONDS

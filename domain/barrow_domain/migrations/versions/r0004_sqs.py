@@ -25,7 +25,20 @@ def upgrade() -> None:
         sa.Column("body", sa.LargeBinary, nullable=False),
     )
     op.create_index("barrow_sqs_messages_due", "barrow_sqs_messages", ["queue", "adopted", "due_at"])
-    op.create_index("barrow_sqs_messages_died", "barrow_sqs_messages", ["queue", "died_at"])
+    op.create_index(
+        "barrow_sqs_messages_state", "barrow_sqs_messages", ["queue", "state", "adopted", "due_at"]
+    )
+    op.create_index("barrow_sqs_messages_hidden", "barrow_sqs_messages", ["queue", "hidden_until"])
+    dead = sa.text("died_at is not null")
+    # The first repeats one value, which keeps it small and so quick to count.
+    for name, columns in {"dead": ["queue"], "died": ["queue", "died_at", "id"]}.items():
+        op.create_index(
+            f"barrow_sqs_messages_{name}",
+            "barrow_sqs_messages",
+            columns,
+            postgresql_where=dead,
+            sqlite_where=dead,
+        )
     op.create_table(
         "barrow_sqs_workers",
         sa.Column("queue", sa.Text, primary_key=True),

@@ -1,7 +1,7 @@
 """An SQS queue as producers and admins see it."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -58,7 +58,6 @@ class Sqs:
         self._policy = Policy(visibility, ordered, redeliver, idle_pause, self.queue.fifo)
         self._sender = Sender(self.queue, ordered, group_by)
         self._ours = messages.c.queue == self.address
-        self._dead = sa.select(messages).where(self._ours, messages.c.died_at.is_not(None))
 
     def check(self) -> list[str]:
         warnings = []
@@ -85,16 +84,17 @@ class Sqs:
         attributes = self.queue.attributes(*_SQS_COUNTS)
         visible, hidden, postponed = (int(attributes[name]) for name in _SQS_COUNTS)
         row, now = messages.c, _now()
-        waits = row.state == State.WAITING
+        waits, adopted = row.state == State.WAITING, row.adopted == sa.true()
         kinds = [
-            row.adopted & waits & (row.due_at <= now),
-            row.adopted & (row.state == State.RUNNING),
+            waits & adopted & (row.due_at <= now),
+            (row.state == State.RUNNING) & adopted,
             row.hidden_until > now,
-            waits & (row.due_at > now),
+            waits & row.adopted.in_([False, True]) & (row.due_at > now),
             row.died_at.is_not(None),
         ]
-        paused = sa.exists().where(pauses.c.queue == self.address)
-        found = _read(sa.select(*(sa.func.count().filter(kind) for kind in kinds), paused).where(self._ours))
+        # Each has an index, so the dead are not read to count the others.
+        counts = [sa.select(sa.func.count()).where(self._ours, kind).scalar_subquery() for kind in kinds]
+        found = _read(sa.select(*counts, sa.exists().where(pauses.c.queue == self.address)))
         if not found:
             return Counts(visible, hidden, postponed, 0, False)
         due, running, resting, delayed, dead, is_paused = found[0]
@@ -104,16 +104,16 @@ class Sqs:
         return [WorkerInfo(w.name, w.host, w.pid, len(read_jobs(w.jobs))) for w in self._live_workers()]
 
     def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
-        newest_first = self._dead.order_by(messages.c.died_at.desc(), messages.c.id)
-        return list(map(_letter, _read(newest_first.offset(offset).limit(limit))))
+        return self._dead_page(offset, limit, sa.desc)
 
     def oldest_dead(self, limit: int) -> list[DeadLetter]:
-        return list(map(_letter, _read(self._dead.order_by(messages.c.died_at).limit(limit))))
+        return self._dead_page(0, limit, sa.asc)
 
     def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
-        return list(
-            map(_letter, _read(self._dead.where(messages.c.id.in_(list(filter(str.isprintable, ids))))))
+        rows = _read(
+            sa.select(messages).where(self._ours, messages.c.id.in_(list(filter(str.isprintable, ids))))
         )
+        return [_letter(row) for row in rows if row.died_at is not None]
 
     def remove_dead(self, letters: Sequence[DeadLetter], *, replay: bool) -> int:
         if not letters:
@@ -157,6 +157,14 @@ class Sqs:
 
     def consumer(self) -> Consumer:
         return SqsConsumer(self.address, self.queue, self._policy)
+
+    def _dead_page(self, offset: int, limit: int, direction: Callable[[Any], Any]) -> list[DeadLetter]:
+        # Choosing the ids first lets an index alone pass over the pages before this one.
+        order = messages.c.died_at, messages.c.id
+        dead = sa.select(*order).where(self._ours, messages.c.died_at.is_not(None))
+        page = dead.order_by(*map(direction, order)).offset(offset).limit(limit).subquery()
+        rows = sa.select(messages).join(page, page.c.id == messages.c.id).where(self._ours)
+        return list(map(_letter, _read(rows.order_by(*map(direction, page.c)))))
 
     def _live_workers(self) -> Sequence[Any]:
         live = sa.select(workers).where(workers.c.queue == self.address, workers.c.expires_at > _now())
