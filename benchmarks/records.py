@@ -6,7 +6,7 @@ from psycopg import Connection
 
 from benchmarks.case import HOT_ROWS, Case
 
-_DEMO_QUESTIONS, _DEMO_CATEGORIES = 9, 3
+DEMO_QUESTIONS, _DEMO_CATEGORIES = 9, 3
 
 
 def prepare(db: Connection[Any], case: Case) -> None:
@@ -20,7 +20,7 @@ def prepare(db: Connection[Any], case: Case) -> None:
         db.execute(
             """insert into assessment_answers select "Id", question, 1 + ("Id" + question) %% 5
                from assessment_records, generate_series(1, %s) question""",
-            [_DEMO_QUESTIONS],
+            [DEMO_QUESTIONS],
         )
         db.execute("analyze assessment_records, assessment_answers")
 

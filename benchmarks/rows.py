@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from benchmarks import commission, measures, sidecar
+from benchmarks import admin_rows, commission, measures
 from benchmarks.case import Case
 from benchmarks.measures import RATE, Figure, Measure
 from benchmarks.sides import (
@@ -131,14 +131,6 @@ def memory() -> Row:
     return Row("memory", "Memory and the size of the backlog", [small, large], targets, rounds=1)
 
 
-def sidecar_answers() -> Row:
-    ours = Entry(BARROW_REPORTS, Case("report", jobs=1, concurrency=1))
-    limits = {sidecar.LIST: 50, sidecar.LIST_FAILED: 50, sidecar.COUNTS: 50, sidecar.BATCH: 1000}
-    targets = [Target(ours, *limit) for limit in limits.items()]
-    title = "The sidecar with a million records and messages"
-    return Row("sidecar", title, [ours], targets, sidecar.answers, rounds=1)
-
-
 def breadth(name: str, title: str, case: Case, measure: Measure = measures.drain) -> Row:
     return against_the_best(name, title, case, measure, (BULLMQ, TASKIQ), {RATE: 1})
 
@@ -218,7 +210,7 @@ MAIN = [
     within_limits(
         "start-up", "Start-up", _ONE_JOB, measures.start_up, {measures.FIRST_JOB: 1, measures.HELP: 0.2}
     ),
-    sidecar_answers(),
+    *admin_rows.ROWS,
 ]
 
 BREADTH = [

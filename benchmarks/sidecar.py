@@ -1,26 +1,82 @@
-"""The sidecar's answers with a million records and a million messages."""
+"""The sidecar's answers with a million records, messages or dead messages."""
 
+import os
 import secrets
 import statistics
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import httpx
 
-from benchmarks import records
-from benchmarks.measures import Figure, Figures
+from barrow.cli.dev.local_sqs import aws_settings
+from benchmarks import backlogs, records
+from benchmarks.measures import Figure, Figures, Measure
 from benchmarks.trial import Trial, TrialFailed
+from tests.support.sqs import SqsServer
 
 LIST = Figure("getList", "ms")
 LIST_FAILED = Figure("getList of the failed", "ms")
+LIST_MIDDLE = Figure("getList's middle page", "ms")
+LIST_LAST = Figure("getList's last page", "ms")
 COUNTS = Figure("queue counts", "ms")
 BATCH = Figure("batchRegenerateReport", "ms")
 
+DEAD_PAGES = {place: Figure(f"{place} page", "ms") for place in ("first", "middle", "last")}
+DEAD_BY_ID = Figure("one by its id", "ms")
+REPLAY_PAGE = Figure("replay a middle page", "ms")
+REPLAY_ALL = Figure("replay all", "messages/s", more_is_better=True)
+
+RECORDS = "/api/admin/assessmentRecord"
+OPERATED = "benchmarks.programs.operated"
+
 _SIZE = 1_000_000
 _BATCH_SIZE = 10_000
-_RECORDS = "/api/admin/assessmentRecord"
+_PAGES = _SIZE // 20
+
+
+class Admin:
+    """Times requests, and fails the trial if an answer lacks the expected text."""
+
+    def __init__(self, client: httpx.Client) -> None:
+        self._client = client
+        self.answer: Any = None
+
+    def once(self, path: str, expected: str = "", body: object = None) -> float:
+        """With a body, it is a POST."""
+        started = time.monotonic()
+        self.answer = self._client.request("GET" if body is None else "POST", path, json=body)
+        milliseconds = 1000 * (time.monotonic() - started)
+        if self.answer.is_error or expected not in self.answer.text:
+            raise TrialFailed(f"{path} answered without {expected}: {self.answer.text[:500]}")
+        return milliseconds
+
+    def usual(self, path: str, expected: str = "", body: object = None) -> float:
+        return statistics.median(self.once(path, expected, body) for _ in range(11))
+
+    @property
+    def data(self) -> Any:
+        return self.answer.json()["data"]
+
+    @property
+    def ids(self) -> list[str]:
+        return [item["id"] for item in self.data["items"]]
+
+
+@contextmanager
+def admin_of(trial: Trial, **settings: str) -> Iterator[Admin]:
+    token = secrets.token_hex()
+    command = str(Path(sys.executable).with_name("barrow-admin"))
+    sidecar = trial.start([command], BARROW_ADMIN_BIND="127.0.0.1:0", BARROW_ADMIN_TOKEN=token, **settings)
+    trial.wait_until(lambda: sidecar.logs("sidecar listening"))
+    address = f"http://127.0.0.1:{sidecar.logs('sidecar listening')[0]['port']}"
+    headers = {"Authorization": f"Bearer {token}"}
+    with httpx.Client(base_url=address, headers=headers, trust_env=False, timeout=60) as client:
+        yield Admin(client)
 
 
 def answers(trial: Trial) -> Figures:
@@ -29,33 +85,57 @@ def answers(trial: Trial) -> Figures:
     records.add_assessments(trial.db, _SIZE - _BATCH_SIZE - trial.case.jobs, status=4)
     trial.db.execute("vacuum analyze assessment_records")
     trial.produce(stop=_SIZE)
-
-    token = secrets.token_hex()
-    command = str(Path(sys.executable).with_name("barrow-admin"))
-    sidecar = trial.start([command], BARROW_ADMIN_BIND="127.0.0.1:0", BARROW_ADMIN_TOKEN=token)
-    trial.wait_until(lambda: sidecar.logs("sidecar listening"))
-    address = f"http://127.0.0.1:{sidecar.logs('sidecar listening')[0]['port']}"
-    headers = {"Authorization": f"Bearer {token}"}
-
-    with httpx.Client(base_url=address, headers=headers, trust_env=False, timeout=60) as client:
-
-        def timed(method: str, path: str, expected: str, body: Any = None) -> float:
-            started = time.monotonic()
-            answer = client.request(method, path, json=body)
-            milliseconds = 1000 * (time.monotonic() - started)
-            if expected not in answer.text:
-                raise TrialFailed(f"{path} answered without {expected}: {answer.text[:500]}")
-            return milliseconds
-
-        def usual(path: str, expected: str) -> float:
-            return statistics.median(timed("GET", path, expected) for _ in range(11))
-
-        batch = {"recordIds": list(range(first_failed, first_failed + _BATCH_SIZE))}
+    batch = {"recordIds": list(range(first_failed, first_failed + _BATCH_SIZE))}
+    with admin_of(trial) as admin:
         return {
-            LIST: usual(f"{_RECORDS}/getList", f'"total":{_SIZE},'),
-            LIST_FAILED: usual(f"{_RECORDS}/getList?status=5", f'"total":{_BATCH_SIZE},'),
-            COUNTS: usual("/api/admin/queues", f'"waiting":{_SIZE},'),
-            BATCH: timed(
-                "POST", f"{_RECORDS}/batchRegenerateReport", f'"successCount":{_BATCH_SIZE},', batch
-            ),
+            LIST: admin.usual(f"{RECORDS}/getList", f'"total":{_SIZE},'),
+            LIST_FAILED: admin.usual(f"{RECORDS}/getList?status=5", f'"total":{_BATCH_SIZE},'),
+            LIST_MIDDLE: admin.usual(f"{RECORDS}/getList?page={_PAGES // 2}", '"userId"'),
+            LIST_LAST: admin.usual(f"{RECORDS}/getList?page={_PAGES}", '"userId"'),
+            COUNTS: admin.usual("/api/admin/queues", f'"waiting":{_SIZE},'),
+            BATCH: admin.once(f"{RECORDS}/batchRegenerateReport", f'"successCount":{_BATCH_SIZE},', batch),
         }
+
+
+def dead_pages(name: str, *, foreign: bool = False) -> Measure:
+    """Of one pipeline in programs/operated.py. Another program made the `foreign` ones."""
+
+    def measure(trial: Trial) -> Figures:
+        from benchmarks.programs import operated
+
+        source, settings = getattr(operated, name).source, {"BARROW_PIPELINES": f"{OPERATED}:{name}"}
+        with ExitStack() as running:
+            if name == "events":
+                settings |= _sqs_settings(running.enter_context(SqsServer()), name)
+                backlogs.bury_in_table(trial.db, source, _SIZE)
+            elif foreign:
+                for first in range(0, _SIZE, _BATCH_SIZE):
+                    trial.redis.lpush(f"{name}:dead", *backlogs.bodies(first, first + _BATCH_SIZE))
+            else:
+                backlogs.bury(source, _SIZE)
+            return _read_and_replay(running.enter_context(admin_of(trial, **settings)), name)
+
+    return measure
+
+
+def _sqs_settings(server: Any, queue: str) -> dict[str, str]:
+    settings = aws_settings(server.url)
+    with patch.dict(os.environ, settings):
+        server.client.create_queue(QueueName=queue)
+    return settings
+
+
+def _read_and_replay(admin: Admin, name: str) -> Figures:
+    dead = f"/api/admin/queues/{name}/dead"
+    figures = {COUNTS: admin.usual("/api/admin/queues", f'"dead":{_SIZE},')}
+    for place, page in {"first": 1, "last": _PAGES, "middle": _PAGES // 2}.items():
+        figures[DEAD_PAGES[place]] = admin.usual(f"{dead}?page={page}", "order_id")
+    ids = admin.ids
+    figures[DEAD_BY_ID] = admin.usual(f"{dead}?id={ids[0]}", "order_id")
+    figures[REPLAY_PAGE] = admin.once(f"{dead}/replay", '"count":20,', {"ids": ids})
+    remaining, milliseconds = _SIZE - len(ids), 0.0
+    while remaining:
+        milliseconds += admin.once(f"{dead}/replay", body={"oldest": remaining})
+        remaining = admin.data["remaining"]
+    admin.once("/api/admin/queues", f'"waiting":{_SIZE},"running":0,"delayed":0,"dead":0,')
+    return figures | {REPLAY_ALL: 1000 * _SIZE / milliseconds}

@@ -11,6 +11,8 @@ from benchmarks.measures import Figure
 from benchmarks.schedule import Result, Results
 from benchmarks.table import Row, Target
 
+_MOST_COLUMNS = 6
+
 
 class Verdict(NamedTuple):
     subject: str
@@ -44,6 +46,8 @@ def figures_of(results: Results) -> list[Figure]:
 
 def row_table(row: Row, results: Results) -> Table:
     figures = figures_of(results)
+    if len(figures) > _MOST_COLUMNS:
+        return _tall_table(row, results)
     table = Table("", "concurrency", "jobs", title=row.title, title_justify="left", box=box.MARKDOWN)
     for figure in figures:
         table.add_column(f"{figure.name}, {figure.unit}", justify="right")
@@ -53,6 +57,15 @@ def row_table(row: Row, results: Results) -> Table:
             table.add_row(entry.title, "FAILED")
         else:
             table.add_row(entry.title, str(result.case.concurrency), f"{result.case.jobs:,}", *cells)
+    return table
+
+
+def _tall_table(row: Row, results: Results) -> Table:
+    table = Table("", title=row.title, title_justify="left", box=box.MARKDOWN)
+    for entry in results:
+        table.add_column(entry.title, justify="right")
+    for figure in figures_of(results):
+        table.add_row(f"{figure.name}, {figure.unit}", *(_cell(each, figure) for each in results.values()))
     return table
 
 
