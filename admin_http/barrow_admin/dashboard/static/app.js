@@ -34,7 +34,9 @@ function draw() {
   const offered = SECTIONS.filter(({ needs }) => !needs || visit.about?.builtIn.includes(needs));
   const section = offered.find((each) => each.path === (path || "pipelines"));
   const page = (item ? section?.item : section?.page) ?? (() => empty("There is no such page."));
-  const links = offered.map((each) => h("a", { href: link([each.path]), "aria-current": each === section && "page" }, each.label));
+  const links = offered.map((each) =>
+    h("a", { href: link([each.path]), "aria-current": each === section && "page" }, each.label),
+  );
   render(document.querySelector("header nav"), links);
   render(main, h("div.page", { key: `${path}/${item}` }, visit.about ? page(visit) : loaded(about)));
   document.querySelector("#held").hidden = !visit.isHeld;

@@ -19,7 +19,8 @@ export function attention(queues) {
     ...queues.flatMap(({ data }) => (data ? [stuck(data), failing(data), dead(data)] : [])),
     ...(schedules.data ?? []).map(failedRun),
   ].filter(Boolean);
-  if (findings.length) return h("section.card", h("div.bar", h("h2", "Needs attention")), h("ul.findings", findings));
+  if (findings.length)
+    return h("section.card", h("div.bar", h("h2", "Needs attention")), h("ul.findings", findings));
   return together(all).data && h("p.card.finding.good", "Nothing is stuck, and no message is dead.");
 }
 
@@ -32,14 +33,19 @@ function outages(results, stores) {
 
 function stuck(queue) {
   const held = holdUp(queue);
-  return held && finding(held.tone, link(["pipelines", queue.name, "running"]), [h("strong", queue.name), ` ${held.why}`]);
+  return (
+    held &&
+    finding(held.tone, link(["pipelines", queue.name, "running"]), [h("strong", queue.name), ` ${held.why}`])
+  );
 }
 
 /** With long waits between retries, a pipeline fails for hours before anything is dead. */
 function failing({ name, delayed }) {
   if (!delayed) return null;
   const minutes = watch(`${queuePath(name, "history")}?minutes=${RECENT_MINUTES}`, { seconds: 5 }).data ?? [];
-  const [done, retried] = ["done", "retried"].map((outcome) => minutes.reduce((sum, each) => sum + each[outcome], 0));
+  const [done, retried] = ["done", "retried"].map((outcome) =>
+    minutes.reduce((sum, each) => sum + each[outcome], 0),
+  );
   const words = ` is failing: ${number(retried)} retried and ${number(done)} done in ${RECENT_MINUTES} minutes`;
   return retried > done && finding("warn", link(["pipelines", name, "delayed"]), [h("strong", name), words]);
 }

@@ -23,7 +23,11 @@ export function charts(names) {
     h("div.bar", h("h2", "Jobs a minute"), tabs("Time span", choices)),
     loaded(together(histories), (all) => {
       const bars = inBars(all.flat(), span);
-      return h("div.charts", chart("Throughput", ["done"], bars, span), chart("Failures", ["retried", "dead"], bars, span));
+      return h(
+        "div.charts",
+        chart("Throughput", ["done"], bars, span),
+        chart("Failures", ["retried", "dead"], bars, span),
+      );
     }),
   );
 }
@@ -32,13 +36,19 @@ function inBars(minutes, span) {
   const latest = minutes.reduce((time, { start }) => Math.max(time, Date.parse(start)), 0);
   const first = latest - (span.minutes - 1) * 60_000;
   const width = span.perBar * 60_000;
-  const bars = Array.from({ length: span.minutes / span.perBar }, (_, at) => ({ start: first + at * width, minutes: [] }));
-  for (const minute of minutes) bars[Math.floor((Date.parse(minute.start) - first) / width)]?.minutes.push(minute);
+  const bars = Array.from({ length: span.minutes / span.perBar }, (_, at) => ({
+    start: first + at * width,
+    minutes: [],
+  }));
+  for (const minute of minutes)
+    bars[Math.floor((Date.parse(minute.start) - first) / width)]?.minutes.push(minute);
   return bars;
 }
 
 function chart(title, outcomes, bars, span) {
-  const counts = bars.map((bar) => outcomes.map((outcome) => sum(bar.minutes.map((minute) => minute[outcome]))));
+  const counts = bars.map((bar) =>
+    outcomes.map((outcome) => sum(bar.minutes.map((minute) => minute[outcome]))),
+  );
   const top = roundedUp(Math.max(...counts.map(sum)) / span.perBar);
   const inWords = (some) => outcomes.map((outcome, at) => `${number(some[at])} ${outcome}`);
   const totals = inWords(outcomes.map((_, at) => sum(counts.map((some) => some[at]))));
@@ -47,14 +57,22 @@ function chart(title, outcomes, bars, span) {
       "g",
       h("title", `${span.perBar} min from ${clock(bars[x].start)}: ${inWords(some).join(", ")}`),
       h("rect.column", { x, width: 1, height: 1 }),
-      stack(x, some.map((count) => count / span.perBar / top), outcomes),
+      stack(
+        x,
+        some.map((count) => count / span.perBar / top),
+        outcomes,
+      ),
     ),
   );
   const frame = { viewBox: `0 0 ${bars.length} 1`, preserveAspectRatio: "none", role: "img" };
   const times = [0, 1, 2, 3].map((quarter) => clock(bars[(quarter * bars.length) / 4].start));
   return h(
     "figure",
-    h("figcaption", h("h3", title), outcomes.map((outcome, at) => h("span.legend", { class: outcome }, totals[at]))),
+    h(
+      "figcaption",
+      h("h3", title),
+      outcomes.map((outcome, at) => h("span.legend", { class: outcome }, totals[at])),
+    ),
     axis("values", [top, top / 2, 0].map(shortNumber)),
     h("svg", { ...frame, "aria-label": `${title}, last ${span.label}: ${totals.join(", ")}` }, columns),
     axis("times", [...times, "now"]),
@@ -72,7 +90,11 @@ function stack(x, shares, outcomes) {
 }
 
 function axis(kind, labels) {
-  return h("div.axis", { class: kind, "aria-hidden": "true" }, labels.map((label) => h("span", label)));
+  return h(
+    "div.axis",
+    { class: kind, "aria-hidden": "true" },
+    labels.map((label) => h("span", label)),
+  );
 }
 
 function roundedUp(value) {

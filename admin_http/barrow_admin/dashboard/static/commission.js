@@ -16,7 +16,12 @@ const COLUMNS = [
 
 export function commission({ query: { period, page } }) {
   const latest = watch(withQuery("api/admin/commission/totals", { period, page }), { seconds: 5 });
-  const month = { name: "period", label: "Month, as 2026-01", type: "month", value: period ?? latest.data?.period };
+  const month = {
+    name: "period",
+    label: "Month, as 2026-01",
+    type: "month",
+    value: period ?? latest.data?.period,
+  };
   const list = (data) => [
     table({
       label: `Totals of ${data.period}`,

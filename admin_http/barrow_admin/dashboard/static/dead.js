@@ -20,14 +20,23 @@ export function deadMessages(name, visit, tabs, queue) {
   const path = withQuery(queuePath(name, "dead"), { page: query.page, id: query.id });
   const page = watch(path, { held: visit.isHeld });
   const buttons = (suffix, remove) =>
-    [REPLAY, DISCARD].map((how) => action(how.verb + suffix, () => remove(how), { key: how.verb + suffix, class: how.tone }));
+    [REPLAY, DISCARD].map((how) =>
+      action(how.verb + suffix, () => remove(how), { key: how.verb + suffix, class: how.tone }),
+    );
   const chosen = (ids) => (how) => removeChosen(name, how, ids, visit);
   const bulk = selected.size
     ? buttons(` ${selected.size} selected`, chosen([...selected]))
     : !query.id && queue?.dead > 0 && buttons(" all", (how) => removeAll(name, how, queue.dead, visit));
   const columns = (items) => [
-    checkboxes(selected, items.map(({ id }) => id)),
-    { title: "Error and message", kind: "lead", cell: (letter) => disclosure(opened, letter.id, summary(letter)) },
+    checkboxes(
+      selected,
+      items.map(({ id }) => id),
+    ),
+    {
+      title: "Error and message",
+      kind: "lead",
+      cell: (letter) => disclosure(opened, letter.id, summary(letter)),
+    },
     { title: "Attempts", kind: "number", cell: ({ attempt }) => attempt },
     { title: "Died", kind: "number", cell: ({ diedAt }) => moment(diedAt) },
     actions(({ id }) => buttons("", chosen([id]))),
@@ -42,7 +51,12 @@ export function deadMessages(name, visit, tabs, queue) {
       none: query.id ? "No dead message has this id." : "No dead messages here.",
     });
   return [
-    h("div.bar", tabs, filters("Find", [{ name: "id", label: "Job id", type: "search" }]), h("div.controls", bulk)),
+    h(
+      "div.bar",
+      tabs,
+      filters("Find", [{ name: "id", label: "Job id", type: "search" }]),
+      h("div.controls", bulk),
+    ),
     loaded(page, (data) => [list(data), pager(data)]),
   ];
 }
@@ -76,12 +90,17 @@ async function removeChosen(name, how, ids, visit) {
 
 /** Only as many as the admin agreed to, oldest first: what dies meanwhile is left for them to see. */
 async function removeAll(name, how, total, visit) {
-  if (!(await confirmed(`${how.verb} all ${counted(total, "dead message")} of ${name}?`, how.effect, how.verb))) return null;
+  if (
+    !(await confirmed(`${how.verb} all ${counted(total, "dead message")} of ${name}?`, how.effect, how.verb))
+  )
+    return null;
   visit.letGo();
   let done = 0;
   async function* steps() {
     while (done < total) {
-      const { count } = await post(queuePath(name, "dead", how.path), { oldest: Math.min(STEP, total - done) });
+      const { count } = await post(queuePath(name, "dead", how.path), {
+        oldest: Math.min(STEP, total - done),
+      });
       if (!count) return;
       yield (done += count);
     }

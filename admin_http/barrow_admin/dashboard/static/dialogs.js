@@ -7,9 +7,16 @@ import { number } from "./format.js";
 export function confirmed(question, consequence, verb) {
   const dialog = open(question);
   const buttons = [h("button", "Go back"), h("button.primary", { value: "yes" }, verb)];
-  render(dialog, h("h2", question), h("p.muted", consequence), h("form.controls", { method: "dialog" }, buttons));
+  render(
+    dialog,
+    h("h2", question),
+    h("p.muted", consequence),
+    h("form.controls", { method: "dialog" }, buttons),
+  );
   dialog.showModal();
-  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes")));
+  return new Promise((resolve) =>
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes")),
+  );
 }
 
 /** Goes through `steps`, which yields how much of `total` is done, until it ends or the admin stops it. */
@@ -20,7 +27,10 @@ export async function withProgress(title, total, steps) {
       dialog,
       h("h2", title),
       h("progress", { max: total, value: done, "aria-label": title }),
-      h("p.muted", `${number(done)} of ${number(total)}. Stopping, or closing this page, leaves the rest as they are.`),
+      h(
+        "p.muted",
+        `${number(done)} of ${number(total)}. Stopping, or closing this page, leaves the rest as they are.`,
+      ),
       h("form.controls", { method: "dialog" }, h("button", "Stop")),
     );
   show(0);

@@ -2,15 +2,22 @@
 
 import { h } from "./dom.js";
 
-const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["min", 60],
+  ["s", 1],
+];
 
 export const UNKNOWN = "—";
 
 export const number = new Intl.NumberFormat("en").format;
-export const shortNumber = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
+export const shortNumber = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 })
+  .format;
 export const clock = new Intl.DateTimeFormat("en", { timeStyle: "short", hourCycle: "h23" }).format;
 
-const calendar = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" }).format;
+const calendar = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" })
+  .format;
 
 export function counted(count, noun) {
   return `${number(count)} ${noun}${count === 1 ? "" : "s"}`;

@@ -30,7 +30,9 @@ export function oldest({ waiting, oldestAgeSeconds }) {
 }
 
 export function pauseSwitch({ name, paused }) {
-  const [verb, outcome] = paused ? ["Resume", "is resumed."] : ["Pause", "is paused. Its running jobs will finish."];
+  const [verb, outcome] = paused
+    ? ["Resume", "is resumed."]
+    : ["Pause", "is paused. Its running jobs will finish."];
   const run = async () => {
     await post(queuePath(name, verb.toLowerCase()));
     return `${name} ${outcome}`;

@@ -18,7 +18,9 @@ export function runningJobs(name, visit, tabs) {
 }
 
 export function delayedJobs(name, visit, tabs) {
-  return jobs(name, "delayed", visit, tabs, [{ title: "Due", kind: "number", cell: ({ dueAt }) => moment(dueAt) }]);
+  return jobs(name, "delayed", visit, tabs, [
+    { title: "Due", kind: "number", cell: ({ dueAt }) => moment(dueAt) },
+  ]);
 }
 
 function jobs(name, state, { query, opened, isHeld }, tabs, moreColumns) {
@@ -35,7 +37,8 @@ function jobs(name, state, { query, opened, isHeld }, tabs, moreColumns) {
       columns,
       rows: items,
       key: ({ id }) => id,
-      detail: ({ id, body }) => opened.has(id) && [passage("Message", body), h("p.muted", "Job ", h("code", id))],
+      detail: ({ id, body }) =>
+        opened.has(id) && [passage("Message", body), h("p.muted", "Job ", h("code", id))],
       none: `No ${state} jobs here.`,
     });
   return [h("div.bar", tabs), loaded(page, (data) => [list(data), pager(data)])];

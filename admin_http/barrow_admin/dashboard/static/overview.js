@@ -11,7 +11,11 @@ import { together, watch } from "./live.js";
 import { actions, table } from "./table.js";
 import { stateTiles } from "./widgets.js";
 
-const figure = (title, read) => ({ title, kind: "number", cell: ({ data }) => (data ? read(data) : UNKNOWN) });
+const figure = (title, read) => ({
+  title,
+  kind: "number",
+  cell: ({ data }) => (data ? read(data) : UNKNOWN),
+});
 
 const listed = (title, state, tone) =>
   figure(title, (queue) => {
@@ -23,7 +27,10 @@ const COLUMNS = [
   {
     title: "Pipeline",
     kind: "lead",
-    cell: ({ name, source }) => [h("a.name", { href: link(["pipelines", name]) }, name), h("code.muted.clipped", source)],
+    cell: ({ name, source }) => [
+      h("a.name", { href: link(["pipelines", name]) }, name),
+      h("code.muted.clipped", source),
+    ],
   },
   { title: "State", cell: stateBadge },
   figure("Waiting", (queue) => number(queue.waiting)),
@@ -45,6 +52,9 @@ export function overview({ about }) {
     attention(queues),
     h("div.tiles", stateTiles(total)),
     queues.length > 0 && charts(queues.map(({ name }) => name)),
-    h("section.card", table({ label: "Pipelines", columns: COLUMNS, rows: queues, key: ({ name }) => name, none })),
+    h(
+      "section.card",
+      table({ label: "Pipelines", columns: COLUMNS, rows: queues, key: ({ name }) => name, none }),
+    ),
   ];
 }

@@ -30,7 +30,8 @@ const COLUMNS = [
 
 export function periodic() {
   const none = "These pipelines have no periodic jobs.";
-  const list = (rows) => table({ label: "Periodic jobs", columns: COLUMNS, rows, key: ({ name }) => name, none });
+  const list = (rows) =>
+    table({ label: "Periodic jobs", columns: COLUMNS, rows, key: ({ name }) => name, none });
   return [
     heading("Periodic jobs", "Each runs on one worker per tick."),
     h("section.card", loaded(watch("api/admin/periodic"), list)),

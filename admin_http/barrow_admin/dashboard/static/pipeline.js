@@ -19,7 +19,9 @@ const LISTS = [
 
 export function pipeline(visit) {
   const [, name, state] = visit.path;
-  const source = [...visit.about.pipelines, ...visit.about.periodic].find((each) => each.name === name)?.source;
+  const source = [...visit.about.pipelines, ...visit.about.periodic].find(
+    (each) => each.name === name,
+  )?.source;
   const latest = watch(queuePath(name));
   const queue = latest.data;
   const list = LISTS.find((each) => each.state === state) ?? LISTS[0];
@@ -29,10 +31,22 @@ export function pipeline(visit) {
     each === list,
   ]);
   const title = heading(name, h("code", source), stateBadge(latest), queue && pauseSwitch(queue));
-  if (!source) return [title, h("section.card", loaded(latest, () => null))];
+  if (!source)
+    return [
+      title,
+      h(
+        "section.card",
+        loaded(latest, () => null),
+      ),
+    ];
   return [
     title,
-    h("div.tiles", stateTiles((each) => queue?.[each]), tile("Oldest waiting", queue && oldest(queue)), tile("Workers", queue?.workers)),
+    h(
+      "div.tiles",
+      stateTiles((each) => queue?.[each]),
+      tile("Oldest waiting", queue && oldest(queue)),
+      tile("Workers", queue?.workers),
+    ),
     h("section.card", list.view(name, visit, tabs("Messages", choices), queue)),
     charts([name]),
   ];

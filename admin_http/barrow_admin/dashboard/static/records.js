@@ -24,11 +24,24 @@ const FILTERS = [
 ];
 
 export function records(visit) {
-  const { selected, query: { status, userId, assessmentTypeId, page } } = visit;
+  const {
+    selected,
+    query: { status, userId, assessmentTypeId, page },
+  } = visit;
   const path = withQuery(`${API}/getList`, { status, userId, assessmentTypeId, page });
-  const choices = Object.entries(STATUSES).map(([code, { label }]) => [label, changed({ status: code }), code === status]);
+  const choices = Object.entries(STATUSES).map(([code, { label }]) => [
+    label,
+    changed({ status: code }),
+    code === status,
+  ]);
   const list = (data) => [
-    table({ label: "Records", columns: columns(data.items, visit), rows: data.items, key: ({ id }) => id, none: "No record matches." }),
+    table({
+      label: "Records",
+      columns: columns(data.items, visit),
+      rows: data.items,
+      key: ({ id }) => id,
+      none: "No record matches.",
+    }),
     pager(data),
   ];
   const why = h("a.link", { href: link(["pipelines", "reports", "dead"]) }, "dead messages");
@@ -40,7 +53,8 @@ export function records(visit) {
         "div.bar",
         tabs("Status", [["All", changed({ status: null }), !status], ...choices]),
         filters("Filter", FILTERS),
-        selected.size > 0 && action(`Regenerate ${selected.size} selected`, () => regenerateMany(visit), { class: "primary" }),
+        selected.size > 0 &&
+          action(`Regenerate ${selected.size} selected`, () => regenerateMany(visit), { class: "primary" }),
       ),
       loaded(watch(path, { seconds: 5, held: visit.isHeld }), list),
     ),
@@ -50,7 +64,10 @@ export function records(visit) {
 function columns(items, visit) {
   const about = (record) => STATUSES[record.status] ?? { label: record.statusText };
   return [
-    checkboxes(visit.selected, items.filter((record) => about(record).canRegenerate).map(({ id }) => id)),
+    checkboxes(
+      visit.selected,
+      items.filter((record) => about(record).canRegenerate).map(({ id }) => id),
+    ),
     { title: "Record", kind: "title", cell: ({ id }) => h("span.name", id) },
     { title: "Status", cell: (record) => badge(about(record).label, about(record).tone) },
     { title: "User", cell: ({ userId }) => userId },
@@ -72,9 +89,13 @@ async function regenerate(recordId, visit) {
 }
 
 async function regenerateMany(visit) {
-  const { successCount, skipped } = await post(`${API}/batchRegenerateReport`, { recordIds: [...visit.selected] });
+  const { successCount, skipped } = await post(`${API}/batchRegenerateReport`, {
+    recordIds: [...visit.selected],
+  });
   visit.letGo();
   const queued = `Queued ${counted(successCount, "report")}.`;
   if (!skipped.length) return queued;
-  throw new Error(`${queued} Skipped: ${skipped.map(({ recordId, reason }) => `${recordId} ${SKIPPED[reason]}`).join(", ")}.`);
+  throw new Error(
+    `${queued} Skipped: ${skipped.map(({ recordId, reason }) => `${recordId} ${SKIPPED[reason]}`).join(", ")}.`,
+  );
 }

@@ -10,9 +10,17 @@ import { heading, loaded } from "./widgets.js";
 const nameOf = ({ categoryId, categoryName }) => categoryName ?? `Category ${categoryId}`;
 
 const COLUMNS = [
-  { title: "Category", kind: "lead", cell: (result) => [h("span.name", nameOf(result)), h("p.muted", result.conclusion)] },
+  {
+    title: "Category",
+    kind: "lead",
+    cell: (result) => [h("span.name", nameOf(result)), h("p.muted", result.conclusion)],
+  },
   { title: "Rank", kind: "number", cell: ({ rank }) => rank },
-  { title: "Score", kind: "number", cell: ({ score, maxScore }) => `${number(score)} of ${number(maxScore)}` },
+  {
+    title: "Score",
+    kind: "number",
+    cell: ({ score, maxScore }) => `${number(score)} of ${number(maxScore)}`,
+  },
   { title: "Stars", cell: ({ starLevel }) => stars(starLevel) },
   {
     title: "Percentage",
@@ -27,9 +35,13 @@ export function report({ path: [, recordId] }) {
   const latest = watch(withQuery("api/assessment/getResult", { recordId }), { seconds: 10 });
   const { userId, assessmentTypeId, completeTime } = latest.data ?? {};
   const none = "This report has no results.";
-  const list = ({ results }) => table({ label: "Results", columns: COLUMNS, rows: results, key: (each) => each.categoryId, none });
+  const list = ({ results }) =>
+    table({ label: "Results", columns: COLUMNS, rows: results, key: (each) => each.categoryId, none });
   return [
-    heading(`Report ${recordId}`, latest.data && [`User ${userId} · type ${assessmentTypeId} · completed `, moment(completeTime)]),
+    heading(
+      `Report ${recordId}`,
+      latest.data && [`User ${userId} · type ${assessmentTypeId} · completed `, moment(completeTime)],
+    ),
     h("section.card", loaded(latest, list)),
   ];
 }

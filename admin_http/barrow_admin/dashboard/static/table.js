@@ -12,11 +12,20 @@ import { empty } from "./widgets.js";
  */
 export function table({ label, columns, rows, key, detail, none }) {
   if (!rows.length) return empty(none);
-  const titles = columns.map(({ title, head, kind }) => h("th", { scope: "col", class: kind }, head ?? title));
+  const titles = columns.map(({ title, head, kind }) =>
+    h("th", { scope: "col", class: kind }, head ?? title),
+  );
   const groups = rows.map((row) => {
-    const cells = columns.map(({ title, cell, kind }) => h("td", { class: kind, "data-title": title }, cell(row)));
+    const cells = columns.map(({ title, cell, kind }) =>
+      h("td", { class: kind, "data-title": title }, cell(row)),
+    );
     const more = detail?.(row);
-    return h("tbody", { key: key(row) }, h("tr", cells), more ? h("tr.detail", h("td", { colspan: columns.length }, more)) : null);
+    return h(
+      "tbody",
+      { key: key(row) },
+      h("tr", cells),
+      more ? h("tr.detail", h("td", { colspan: columns.length }, more)) : null,
+    );
   });
   return h("table", { "aria-label": label }, h("thead", h("tr", titles)), groups);
 }
@@ -59,7 +68,10 @@ export function pager({ page, pageSize, total }) {
   return h(
     "nav.pager",
     { "aria-label": "Pages of the list" },
-    h("span.muted", from > to ? `${number(total)} in all` : `${number(from)}–${number(to)} of ${number(total)}`),
+    h(
+      "span.muted",
+      from > to ? `${number(total)} in all` : `${number(from)}–${number(to)} of ${number(total)}`,
+    ),
     step("First", 1),
     step("Previous", Math.min(Math.max(page - 1, 1), last)),
     step("Next", page < last ? page + 1 : page),

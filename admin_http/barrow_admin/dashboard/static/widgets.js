@@ -27,7 +27,9 @@ export function stateTiles(count) {
 
 /** `choices` are `[text, href, isCurrent]`. */
 export function tabs(label, choices) {
-  const links = choices.map(([text, href, isCurrent]) => h("a", { href, "aria-current": isCurrent && "true" }, text));
+  const links = choices.map(([text, href, isCurrent]) =>
+    h("a", { href, "aria-current": isCurrent && "true" }, text),
+  );
   return h("nav.tabs", { "aria-label": label }, links);
 }
 

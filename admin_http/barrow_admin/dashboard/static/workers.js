@@ -8,12 +8,22 @@ import { table } from "./table.js";
 import { heading, loaded } from "./widgets.js";
 
 const chip = ({ pipeline, name, running }) =>
-  h("a.chip", { href: link(["pipelines", pipeline, "running"]), title: name }, pipeline, " ", h("span.count", number(running)));
+  h(
+    "a.chip",
+    { href: link(["pipelines", pipeline, "running"]), title: name },
+    pipeline,
+    " ",
+    h("span.count", number(running)),
+  );
 
 const COLUMNS = [
   { title: "Host", cell: ([{ host }]) => h("span.name", host) },
   { title: "Process", cell: ([{ pid }]) => h("code", pid) },
-  { title: "Running", kind: "number", cell: (shares) => number(shares.reduce((sum, { running }) => sum + running, 0)) },
+  {
+    title: "Running",
+    kind: "number",
+    cell: (shares) => number(shares.reduce((sum, { running }) => sum + running, 0)),
+  },
   { title: "Pipelines", kind: "lead", cell: (shares) => h("div.controls", shares.map(chip)) },
 ];
 
@@ -25,7 +35,9 @@ export function workers() {
     table({
       label: "Workers",
       columns: COLUMNS,
-      rows: [...Map.groupBy(shares, processOf)].sort(([a], [b]) => a.localeCompare(b)).map(([, group]) => group),
+      rows: [...Map.groupBy(shares, processOf)]
+        .sort(([a], [b]) => a.localeCompare(b))
+        .map(([, group]) => group),
       key: ([share]) => processOf(share),
       none: ["No worker is alive. Start one with ", h("code", "barrow run"), "."],
     });

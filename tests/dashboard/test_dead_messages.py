@@ -1,0 +1,125 @@
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.dashboard import shop
+from tests.dashboard.finding import confirm, kill, notice, press, tile
+from tests.support.waiting import eventually
+
+MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>&amp;'
+
+
+def letter(page, text):
+    return page.get_by_role("row").filter(has_text=text)
+
+
+@pytest.mark.parametrize("pipeline", [shop.payments, shop.invoices, shop.refunds], ids=lambda each: each.name)
+def test_an_admin_goes_from_the_overview_to_the_cause_and_replays(page, ledger, pipeline):
+    kill(pipeline, "the bank is closed")
+    page.goto("/")
+    page.get_by_role("link", name=re.compile(f"{pipeline.name} has 1 dead message.*bank is closed")).click()
+    page.get_by_role("button", name="the bank is closed").click()
+    expect(page.locator("pre").first).to_contain_text("raise barrow.Reject(job.message.complaint)")
+
+    ledger.set("mended", 1)
+    press(page, "Replay")
+    expect(notice(page)).to_contain_text("Replayed 1 message.")
+    expect(page.get_by_text("No dead messages here.")).to_be_visible()
+    assert eventually(lambda: ledger.lrange("charged", 0, -1)) == [b"1"]
+
+
+def test_messages_errors_and_addresses_stay_text(page, ledger):
+    kill(shop.payments, MARKUP)
+    ledger.lpush("payments", b"\xff" + MARKUP.encode())
+    eventually(lambda: shop.payments.source.counts().dead == 2)
+    page.goto("/#/pipelines/payments/dead")
+    for summary in ("Reject", "BadMessage"):
+        page.get_by_role("button", name=summary).click()
+    expect(page.locator("pre", has_text="Traceback").last).to_contain_text(MARKUP)
+    expect(page.get_by_text(rf"\xff{MARKUP}", exact=True)).to_have_count(2)
+    assert page.locator("main img, main script").count() == 0
+
+    page.goto("/#/pipelines/%3Cimg%20src%3Dx%3E")
+    expect(page.get_by_role("alert")).to_contain_text("no queue is named '<img src=x>'")
+    assert page.locator("main img").count() == 0
+
+
+def test_discarding_asks_first_and_takes_only_the_selected(page):
+    kill(shop.payments, "first", "second", "third")
+    page.goto("/#/pipelines/payments/dead")
+    letter(page, "first").get_by_role("checkbox").check()
+    letter(page, "third").get_by_role("checkbox").check()
+    press(page, "Discard 2 selected")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    expect(page.locator("[aria-busy]")).to_have_count(0)
+    assert shop.payments.source.counts().dead == 3
+
+    press(page, "Discard 2 selected")
+    confirm(page, "Discard")
+    expect(notice(page)).to_contain_text("Discarded 2 messages.")
+    assert [each.error.split()[-1] for each in shop.payments.source.dead_letters()] == ["second"]
+
+
+def test_the_list_stands_still_under_the_keyboard_while_a_row_is_open(page):
+    kill(shop.payments, "early")
+    page.goto("/#/pipelines/payments/dead")
+    summary = page.get_by_role("button", name="early")
+    summary.press("Enter")
+    kill(shop.payments, "latecomer")
+    expect(tile(page, "Dead")).to_have_text("2")
+    expect(summary).to_be_focused()
+    expect(letter(page, "latecomer")).to_have_count(0)
+
+    page.keyboard.press("Space")
+    expect(letter(page, "latecomer")).to_be_visible()
+    expect(summary).to_be_focused()
+
+
+def test_a_long_message_is_shown_whole_under_its_id(page, ledger):
+    ledger.lpush("unserved:dead", "x" * 20_000 + "the end")
+    page.goto("/#/pipelines/unserved/dead")
+    page.get_by_role("button", name="another program").click()
+    page.get_by_role("link", name="Show the whole message").click()
+    expect(page.locator("pre")).to_contain_text("xthe end")
+
+
+def test_replaying_all_shows_progress_and_can_be_stopped_and_taken_up_again(page, ledger):
+    bodies = [b'{"OrderId":%d}' % number for number in range(4500)]
+    ledger.lpush("unserved:dead", *bodies)
+    page.goto("/#/pipelines/unserved/dead")
+    page.get_by_role("link", name="Last").click()
+    expect(page.get_by_text("4,481–4,500 of 4,500")).to_be_visible()
+    expect(letter(page, '{"OrderId":0}')).to_be_visible()
+
+    steps = []
+    page.route("**/dead/replay", lambda step: steps.append(step))
+
+    def let_one_step_through():
+        eventually(lambda: page.title() and steps).pop().continue_()  # Playwright listens only during a call
+
+    press(page, "Replay all")
+    confirm(page, "Replay")
+    let_one_step_through()
+    expect(page.get_by_role("dialog")).to_contain_text("2,000 of 4,500")
+    confirm(page, "Stop")
+    let_one_step_through()
+    expect(notice(page)).to_contain_text("Replayed 4,000 messages.")
+    expect(tile(page, "Dead")).to_have_text("500")
+
+    press(page, "Replay all")
+    confirm(page, "Replay")
+    let_one_step_through()
+    expect(notice(page)).to_contain_text("Replayed 500 messages.")
+    assert sorted(entry.strip() for entry in ledger.lrange("{unserved}:ready", 0, -1)) == sorted(bodies)
+
+
+def test_discarding_all_spares_what_died_after_the_question(page):
+    kill(shop.payments, "seen", "seen too")
+    page.goto("/#/pipelines/payments/dead")
+    press(page, "Discard all")
+    kill(shop.payments, "unseen")
+    confirm(page, "Discard")
+    expect(notice(page)).to_contain_text("Discarded 2 messages.")
+    assert [each.error.split()[-1] for each in shop.payments.source.dead_letters()] == ["unseen"]

@@ -1,0 +1,99 @@
+import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+from starlette.requests import Request
+from starlette.responses import Response
+
+from barrow_admin.cookies import LIFE_SECONDS, SessionCookie
+from tests.dashboard import shop
+from tests.dashboard.finding import press
+from tests.support.sidecar import ADMIN_TOKEN, PRODUCER_TOKEN, QUEUES, refusal
+
+
+def sign_in(page, token):
+    page.get_by_label("Admin token").fill(token)
+    page.keyboard.press("Enter")
+
+
+def test_only_the_admin_token_signs_in_and_the_link_that_was_followed_is_kept(stranger):
+    page = stranger
+    page.goto("/#/workers")
+    with page.expect_navigation():
+        sign_in(page, PRODUCER_TOKEN)
+    expect(page.get_by_role("alert")).to_have_text("That is not the admin token.")
+    assert page.context.cookies() == []
+
+    sign_in(page, f" {ADMIN_TOKEN} ")
+    expect(page.get_by_role("heading", name="Workers")).to_be_visible()
+    assert page.evaluate("document.cookie") == ""
+    assert ADMIN_TOKEN not in str(page.context.storage_state())
+
+    press(page, "Sign out")
+    expect(page.get_by_label("Admin token")).to_be_visible()
+    assert page.request.get(QUEUES).status == 401
+
+
+def test_a_session_that_ends_leads_to_the_sign_in_and_back(page):
+    page.goto("/#/periodic")
+    expect(page.get_by_role("table")).to_be_visible()
+    page.context.clear_cookies()
+    sign_in(page, ADMIN_TOKEN)
+    expect(page.get_by_role("heading", name="Periodic jobs")).to_be_visible()
+
+
+@pytest.mark.parametrize("path", ["/", "/static/app.js", "/static/theme.css"])
+def test_a_stranger_gets_none_of_the_files(stack, path):
+    refusal(httpx.get(stack.url + path), 40100)
+
+
+@pytest.fixture
+def neighbour(tmp_path):
+    """A site on another port of this host, to which SameSite is no barrier."""
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+def test_another_site_changes_nothing_with_the_admins_cookie(page, stack, neighbour, tmp_path):
+    pause = f"{stack.url}{QUEUES}/payments/pause"
+    (tmp_path / "index.html").write_text(f'<form method="post" action="{pause}"><button>Send</button></form>')
+    page.goto(neighbour)
+    with_header = """url => fetch(url, {method: "POST", credentials: "include",
+        headers: {"X-Barrow-Dashboard": "1"}}).then(() => "sent", () => "refused")"""
+    assert page.evaluate(with_header, pause) == "refused"
+    with page.expect_response(pause) as answer:
+        press(page, "Send")
+    assert (answer.value.status, answer.value.json()["code"]) == (403, 40301)
+    assert not shop.payments.source.counts().paused
+
+
+def given_cookie(origin="http://127.0.0.1"):
+    response = Response()
+    SessionCookie(ADMIN_TOKEN).set(request_with(origin=origin), response)
+    return response.headers["set-cookie"]
+
+
+def request_with(**headers):
+    return Request({"type": "http", "headers": [(k.encode(), v.encode()) for k, v in headers.items()]})
+
+
+def test_a_cookie_ends_with_its_time_or_with_the_token(monkeypatch):
+    request = request_with(cookie=given_cookie().partition(";")[0])
+    assert SessionCookie(ADMIN_TOKEN).is_on(request)
+    assert not SessionCookie("another token").is_on(request)
+    later = time.time() + LIFE_SECONDS + 2
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert not SessionCookie(ADMIN_TOKEN).is_on(request)
+
+
+def test_a_cookie_given_over_https_is_sent_only_over_https():
+    assert "Secure" in given_cookie("https://barrow.example.com")
+    assert "Secure" not in given_cookie()
