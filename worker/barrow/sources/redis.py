@@ -1,9 +1,9 @@
 """The Redis that BARROW_REDIS_URL names, and its errors in barrow's terms."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from hashlib import sha1
 from importlib.resources.abc import Traversable
 from typing import Any
@@ -17,7 +17,7 @@ from barrow.config import setting
 from barrow.errors import ConfigError, Unavailable
 from barrow.sources import redis_url
 from barrow.sources.redis_rights import require_rights
-from barrow.sources.redis_sentinel import FollowingPool, Refused, Sentinels
+from barrow.sources.redis_sentinel import FollowingPool, Refused, Sentinels, await_replicas
 
 STORE = "Redis"
 BLOCK_SECONDS = 0.25  # a thread in a blocking call cannot be cancelled, so each is short
@@ -76,6 +76,14 @@ def reaching(server: redis.Redis | None = None, key: str = "") -> Iterator[Any]:
 def redis_client() -> AbstractContextManager[Any]:
     """The blocking client of BARROW_REDIS_URL. Inside the block, its errors are raised as `Unavailable`."""
     return reaching()
+
+
+def replication_barrier(server: redis.Redis) -> Callable[[], None]:
+    """Take it before a write, and call it after. Under Sentinel, it raises if a failover could undo that."""
+    pool = server.connection_pool
+    if isinstance(pool, FollowingPool):
+        return partial(await_replicas, server, pool.master_address)
+    return lambda: None
 
 
 def _probe() -> None:

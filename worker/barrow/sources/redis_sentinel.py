@@ -1,9 +1,9 @@
-"""Finding the primary through Sentinel, and following it when it moves."""
+"""Finding the primary through Sentinel, following it when it moves, and waiting for its replicas."""
 
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import redis
 from redis.sentinel import MasterNotFoundError, SentinelConnectionPool
@@ -13,6 +13,16 @@ from barrow.sources.redis_url import Address
 _ANSWER_SECONDS = 0.5  # a heartbeat may have to wait this long for each Sentinel that is silent
 _ASK_EVERY_SECONDS = 0.25
 _REST_SECONDS = 5
+_REPLICATION_MS = 1000
+# WAIT covers only its own connection's writes, so this makes one. DEL comes first for a Redis that is full.
+_WRITE = "redis.call('DEL', KEYS[1]); redis.call('SET', KEYS[1], '', 'EX', 60)"
+
+Place = tuple[str, int]
+
+
+class Primary(NamedTuple):
+    place: Place
+    heirs: int  # how many of its replicas are fit to replace it
 
 
 class Refused(MasterNotFoundError):
@@ -22,6 +32,8 @@ class Refused(MasterNotFoundError):
 class Sentinels:
     """A process has one of these, so that all its clients agree on the primary."""
 
+    primary: Primary  # as last heard
+
     def __init__(self, address: Address, defaults: Mapping[str, Any]) -> None:
         brief = {**defaults, "socket_timeout": _ANSWER_SECONDS, "socket_connect_timeout": _ANSWER_SECONDS}
         self._clients = [
@@ -29,24 +41,35 @@ class Sentinels:
             for each in address.sentinels
         ]
 
-    def discover_master(self, service: str) -> tuple[str, int]:
+    def discover_master(self, service: str) -> Place:
         """redis-py's own asks in a way that learns of a failover only once every replica has moved."""
         errors: dict[str, Exception] = {}
         clients = self._clients
         for position, (name, client) in enumerate(clients):
             try:
-                found = client.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service)  # type: ignore[no-untyped-call]
+                self.primary = primary = _ask(client, service)
             except redis.RedisError as error:
                 errors[name] = error
-                continue
-            if found:
+            else:
                 self._clients = clients[position:] + clients[:position]
-                return found[0].decode(), int(found[1])
-            errors[name] = redis.ResponseError("it watches no primary of that name")
+                return primary.place
         causes = "; ".join(f"{name}: {str(error).rstrip('.')}" for name, error in errors.items())
         refusals = redis.ResponseError | redis.AuthenticationError
         failure = Refused if all(isinstance(e, refusals) for e in errors.values()) else MasterNotFoundError
         raise failure(f"no Sentinel names the primary {service!r} ({causes})")
+
+
+def _ask(sentinel: Any, service: str) -> Primary:
+    # In this order, an old primary is never paired with its successor's lack of replicas.
+    replicas = sentinel.execute_command("SENTINEL", "REPLICAS", service)
+    host, port = sentinel.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service)
+    states = (dict(zip(fields[::2], fields[1::2], strict=True)) for fields in replicas)
+    return Primary((host.decode(), int(port)), sum(map(_is_following, states)))
+
+
+def _is_following(replica: dict[bytes, bytes]) -> bool:
+    is_down = {b"s_down", b"disconnected"} & set(replica[b"flags"].split(b","))
+    return not is_down and replica[b"master-link-status"] == b"ok"
 
 
 class FollowingPool(SentinelConnectionPool):
@@ -61,3 +84,16 @@ class FollowingPool(SentinelConnectionPool):
                 self.get_master_address()  # type: ignore[no-untyped-call]
                 self._ask_at = time.monotonic() + _ASK_EVERY_SECONDS
         return super().get_connection(*arguments, **options)
+
+
+def await_replicas(server: Any, written_at: Place) -> None:
+    """Raise unless what was written there would survive a failover."""
+    pool = server.connection_pool
+    place, heirs = pool.sentinel_manager.primary
+    if heirs:
+        both = server.pipeline(transaction=False)
+        _, confirmed = both.eval(_WRITE, 1, "barrow:replicated").wait(heirs, _REPLICATION_MS).execute()
+        if confirmed < heirs:
+            raise redis.ConnectionError(f"only {confirmed} of the primary's {heirs} replicas keep up with it")
+    if not written_at == place == pool.master_address:
+        raise redis.ConnectionError("the primary has moved")

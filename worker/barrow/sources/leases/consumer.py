@@ -98,9 +98,12 @@ class LeasedConsumer(ABC):
         with redis.reaching(key=self._key) as server:
             member = self._join(server)
             arguments = (*member.standing, limit, MAX_MESSAGE_BYTES)
+            await_replicas = redis.replication_barrier(server)
             reply = self._script("claim")(server, self._key, *arguments)
             if reply == _NOTHING:
                 reply = self._wait_and_claim(server, arguments)
+            if reply and reply != _NOTHING:
+                await_replicas()  # a claim that is undone would give its message a second id
         if reply is None:
             member.lost = True
             return []
