@@ -76,7 +76,7 @@ class Source(Protocol):
     def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
         """Newest first."""
 
-    def oldest_dead(self, limit: int) -> list[DeadLetter]:
+    def oldest_dead(self, offset: int, limit: int) -> list[DeadLetter]:
         """Oldest first. Like `dead_letters`, it may give fewer than asked for when they are large."""
 
     def find_dead(self, ids: Collection[str]) -> list[DeadLetter]: ...

@@ -1,6 +1,6 @@
 """Dead messages: reading them, and replaying or discarding them."""
 
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Generator, Iterable
 from datetime import datetime
 from typing import Any, Literal
 
@@ -9,7 +9,7 @@ import structlog
 
 from barrow import BadMessage, Pipeline
 from barrow.engine.source import DeadLetter
-from barrow.operations.pages import LISTED_BYTES, as_text, read_page
+from barrow.operations.pages import LISTED_BYTES, as_text, read_between
 
 Action = Literal["replay", "discard"]
 
@@ -48,9 +48,13 @@ class Removal(msgspec.Struct, frozen=True, rename="camel"):
 
 def messages(pipeline: Pipeline[Any], page: int, page_size: int) -> DeadPage:
     """Newest first, with long bodies cut short."""
-    letters = read_page(pipeline.source.dead_letters, page, page_size)
-    items = [_message(letter, LISTED_BYTES) for letter in letters]
-    return DeadPage(items, pipeline.source.counts().dead, page, page_size)
+    source, start, end = pipeline.source, (page - 1) * page_size, page * page_size
+    total = source.counts().dead
+    if start <= total // 2:
+        items = _listed(read_between(source.dead_letters, start, end))
+    else:  # a table has to pass over all that come before, so start from the nearer end
+        items = _listed(read_between(source.oldest_dead, max(total - end, 0), total - start))[::-1]
+    return DeadPage(items, total, page, page_size)
 
 
 def find(pipeline: Pipeline[Any], ids: Collection[str]) -> DeadPage:
@@ -86,7 +90,7 @@ def remove_oldest(
     try:
         yield Removal(count, remaining)
         while remaining:
-            letters = pipeline.source.oldest_dead(min(remaining, STEP))
+            letters = pipeline.source.oldest_dead(0, min(remaining, STEP))
             count += _remove(pipeline, action, letters[::-1])
             remaining = remaining - len(letters) if letters else 0
             yield Removal(count, remaining)
@@ -109,6 +113,10 @@ def _remove(pipeline: Pipeline[Any], action: Action, letters: list[DeadLetter]) 
         pipeline.on_replay(decoded[::-1])  # first, so that a failure in between keeps the letters
     removed = pipeline.source.remove_dead(readable, replay=False)
     return removed + pipeline.source.remove_dead(unreadable, replay=True)
+
+
+def _listed(letters: Iterable[DeadLetter]) -> list[DeadMessage]:
+    return [_message(letter, LISTED_BYTES) for letter in letters]
 
 
 def _message(letter: DeadLetter, most_bytes: int | None) -> DeadMessage:

@@ -11,7 +11,7 @@ import structlog
 from barrow import BarrowError, Pipeline
 from barrow.engine.outcomes import Cancelled, describe
 from barrow.engine.source import JobInfo
-from barrow.operations.pages import LISTED_BYTES, as_text, read_page
+from barrow.operations.pages import LISTED_BYTES, as_text, read_between
 
 CANCEL_SECONDS = 8  # a heartbeat, the watchdog's patience and the settling, with room to spare
 _ASK_AGAIN_SECONDS = 0.1
@@ -60,7 +60,7 @@ def running(pipeline: Pipeline[Any], page: int, page_size: int) -> JobPage:
 
 def delayed(pipeline: Pipeline[Any], page: int, page_size: int) -> JobPage:
     """The jobs that wait for a retry or for their time, soonest first."""
-    jobs = read_page(pipeline.source.delayed_jobs, page, page_size)
+    jobs = read_between(pipeline.source.delayed_jobs, (page - 1) * page_size, page * page_size)
     return JobPage(_listed(jobs), pipeline.source.counts().delayed, page, page_size)
 
 

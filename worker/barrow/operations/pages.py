@@ -10,9 +10,8 @@ MAX_PAGE_SIZE = 1000
 LISTED_BYTES = 16 * 1024  # of each body
 
 
-def read_page(read: Callable[[int, int], list[T]], page: int, page_size: int) -> Iterator[T]:
+def read_between(read: Callable[[int, int], list[T]], offset: int, end: int) -> Iterator[T]:
     """`read(offset, limit)` may stop short when messages are large, so it is asked for the rest."""
-    offset, end = (page - 1) * page_size, page * page_size
     while offset < end and (some := read(offset, end - offset)):
         yield from some
         offset += len(some)

@@ -65,8 +65,8 @@ class Memory:
     def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
         return self.dead[::-1][offset : offset + limit]
 
-    def oldest_dead(self, limit: int) -> list[DeadLetter]:
-        return self.dead[:limit]
+    def oldest_dead(self, offset: int, limit: int) -> list[DeadLetter]:
+        return self.dead[offset : offset + limit]
 
     def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
         return [letter for letter in self.dead if letter.id in ids]

@@ -87,8 +87,8 @@ class Asynq:
     def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
         return self._archive.page(offset, limit)
 
-    def oldest_dead(self, limit: int) -> list[DeadLetter]:
-        return self._archive.page(0, limit, "oldest")
+    def oldest_dead(self, offset: int, limit: int) -> list[DeadLetter]:
+        return self._archive.page(offset, limit, "oldest")
 
     def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
         return self._archive.find(ids)

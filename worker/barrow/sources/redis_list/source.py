@@ -52,8 +52,8 @@ class RedisList:
     def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
         return DeadList(self.key).page(offset, limit, "newest")
 
-    def oldest_dead(self, limit: int) -> list[DeadLetter]:
-        return DeadList(self.key).page(0, limit, "oldest")
+    def oldest_dead(self, offset: int, limit: int) -> list[DeadLetter]:
+        return DeadList(self.key).page(offset, limit, "oldest")
 
     def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
         return DeadList(self.key).find(ids)

@@ -106,8 +106,8 @@ class Sqs:
     def dead_letters(self, offset: int = 0, limit: int = 100) -> list[DeadLetter]:
         return self._dead_page(offset, limit, sa.desc)
 
-    def oldest_dead(self, limit: int) -> list[DeadLetter]:
-        return self._dead_page(0, limit, sa.asc)
+    def oldest_dead(self, offset: int, limit: int) -> list[DeadLetter]:
+        return self._dead_page(offset, limit, sa.asc)
 
     def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
         rows = _read(
@@ -120,7 +120,7 @@ class Sqs:
             return 0
         listed = [
             self._ours,
-            messages.c.died_at.is_not(None),
+            (messages.c.died_at + 0).is_not(None),  # or SQLite goes through the index of all the dead
             messages.c.id.in_([each.id for each in letters]),
         ]
         fresh = {"state": State.WAITING, "adopted": True, "attempt": 1, "crashes": 0}
