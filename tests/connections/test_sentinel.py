@@ -1,9 +1,13 @@
 """Real failovers, with two workers and a sidecar at work."""
 
+import signal
+
 import httpx
 import pytest
 
 import barrow
+from barrow.engine.outages import outlast
+from barrow.sources import redis_sentinel
 from tests.support.sentinel import PASSWORD, SENTINEL_PASSWORD, replicated
 from tests.support.sidecar import ADMIN, ADMIN_TOKEN, QUEUES, data
 from tests.support.waiting import eventually
@@ -19,8 +23,7 @@ def pay(job: barrow.Job[dict], db) -> None:
     db.execute(text("insert into paid values (:n, :attempt)"), {**job.message, "attempt": job.attempt})
     time.sleep(0.04)
 
-# A failover can lose a list message's first claim, and with it the id. An Asynq task has its own.
-listed = barrow.transactional(barrow.RedisList("orders"), concurrency=2, key=lambda order: order["n"])(pay)
+listed = barrow.transactional(barrow.RedisList("orders"), concurrency=2)(pay)
 tasks = barrow.transactional(barrow.Asynq("shop", "order"), concurrency=2)(pay)
 """
 orders, tasks = barrow.RedisList("orders"), barrow.Asynq("shop", "order")
@@ -30,7 +33,10 @@ def bodies(numbers):
     return [b'{"n": %d}' % n for n in numbers]
 
 
-def test_work_goes_on_whole_when_the_primary_is_killed(closed_port, postgres, spawn, tmp_path, monkeypatch):
+@pytest.mark.parametrize("planned", [False, True], ids=["killed", "planned"])
+def test_each_message_is_written_once_through_a_failover(
+    planned, closed_port, postgres, spawn, tmp_path, monkeypatch
+):
     def paid():
         with postgres.connect() as db:
             return [tuple(row) for row in db.exec_driver_sql("select n, attempt from paid order by n")]
@@ -38,7 +44,7 @@ def test_work_goes_on_whole_when_the_primary_is_killed(closed_port, postgres, sp
     (tmp_path / "shop.py").write_text(SHOP)
     with postgres.begin() as db:
         db.exec_driver_sql("create table paid (n int, attempt int)")
-    with replicated(closed_port, down_after_ms=2000) as redis:
+    with replicated(closed_port, NEVER_MS if planned else 2000) as redis:
         monkeypatch.setenv("BARROW_REDIS_URL", redis.url)
         monkeypatch.setenv("BARROW_PIPELINES", "shop:listed,shop:tasks")
         workers = [spawn("barrow", "run") for _ in range(2)]
@@ -51,21 +57,35 @@ def test_work_goes_on_whole_when_the_primary_is_killed(closed_port, postgres, sp
         eventually(lambda: redis.replica.client(password=PASSWORD).info()["slave_repl_offset"] >= pushed)
         eventually(paid)
 
-        redis.primary.kill()
+        redis.asked.sentinel_failover("shop") if planned else redis.primary.kill()
         assert len(paid()) < MESSAGES
 
         def is_idle():
             queues = httpx.get(url, headers=ADMIN, timeout=25)
             return queues.is_success and not any(q["waiting"] or q["running"] for q in data(queues))
 
-        eventually(is_idle, timeout=90)
+        heir = redis.replica.client(password=PASSWORD)
+        eventually(lambda: heir.info()["role"] == "master" and not heir.llen("orders") and is_idle(), 90)
         assert paid() == [(n, 1) for n in range(MESSAGES)]
         status = spawn("barrow", "status")
         assert status.wait() == 0
         assert all(str(worker.pid) in status.output for worker in workers)
-        for worker in workers:
-            assert worker.logs("store is back", store="Redis")
-            assert PASSWORD not in worker.output
+        assert not any(PASSWORD in worker.output for worker in workers)
+
+
+async def test_a_claim_waits_for_the_replica_until_sentinel_gives_that_up(closed_port, monkeypatch):
+    with replicated(closed_port, NEVER_MS) as redis:
+        monkeypatch.setenv("BARROW_REDIS_URL", redis.url)
+        monkeypatch.setattr(redis_sentinel, "_DOUBT_SECONDS", 0)
+        orders.send([b"a"])
+        worker = orders.consumer()
+        redis.replica.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(barrow.Unavailable, match="0 of the primary's 1 replicas"):
+            await worker.receive(1)
+
+        redis.replica.kill()
+        (claim,) = await outlast(lambda: worker.receive(1), pause=0.05)
+        assert (claim.body, claim.attempt, claim.crashes) == (b"a", 1, 0)
 
 
 def test_writes_leave_a_primary_that_was_replaced_but_still_takes_them(closed_port, monkeypatch):
@@ -91,7 +111,7 @@ def watched(closed_port):
 @pytest.mark.parametrize(
     ("right", "wrong", "cause"),
     [
-        ("/shop/", "/shoe/", "no primary of that name"),
+        ("/shop/", "/shoe/", "No such master"),
         (SENTINEL_PASSWORD, "hunter2", "no Sentinel names the primary 'shop'.*invalid"),
         (PASSWORD, "hunter2", "refused to sign in"),
     ],

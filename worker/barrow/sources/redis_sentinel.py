@@ -13,6 +13,7 @@ from barrow.sources.redis_url import Address
 _ANSWER_SECONDS = 0.5  # a heartbeat may have to wait this long for each Sentinel that is silent
 _ASK_EVERY_SECONDS = 0.25
 _REST_SECONDS = 5
+_DOUBT_SECONDS = 5
 _REPLICATION_MS = 1000
 # WAIT covers only its own connection's writes, so this makes one. DEL comes first for a Redis that is full.
 _WRITE = "redis.call('DEL', KEYS[1]); redis.call('SET', KEYS[1], '', 'EX', 60)"
@@ -23,6 +24,15 @@ Place = tuple[str, int]
 class Primary(NamedTuple):
     place: Place
     heirs: int  # how many of its replicas are fit to replace it
+    doubted_at: float | None = None  # since when Sentinel has counted fewer
+
+    def updated(self, news: "Primary") -> "Primary":
+        """Promoting a replica cuts its link to Sentinel, so one that seems gone still counts for a while."""
+        if news.place != self.place or news.heirs >= self.heirs:
+            return news
+        if self.doubted_at is None:
+            return self._replace(doubted_at=time.monotonic())
+        return news if time.monotonic() - self.doubted_at > _DOUBT_SECONDS else self
 
 
 class Refused(MasterNotFoundError):
@@ -32,9 +42,8 @@ class Refused(MasterNotFoundError):
 class Sentinels:
     """A process has one of these, so that all its clients agree on the primary."""
 
-    primary: Primary  # as last heard
-
     def __init__(self, address: Address, defaults: Mapping[str, Any]) -> None:
+        self.primary = Primary(("", 0), 0)
         brief = {**defaults, "socket_timeout": _ANSWER_SECONDS, "socket_connect_timeout": _ANSWER_SECONDS}
         self._clients = [
             (f"{each['host']}:{each['port']}", redis.Redis.from_pool(redis.ConnectionPool(**brief, **each)))
@@ -47,12 +56,13 @@ class Sentinels:
         clients = self._clients
         for position, (name, client) in enumerate(clients):
             try:
-                self.primary = primary = _ask(client, service)
+                news = _ask(client, service)
             except redis.RedisError as error:
                 errors[name] = error
             else:
                 self._clients = clients[position:] + clients[:position]
-                return primary.place
+                self.primary = self.primary.updated(news)
+                return news.place
         causes = "; ".join(f"{name}: {str(error).rstrip('.')}" for name, error in errors.items())
         refusals = redis.ResponseError | redis.AuthenticationError
         failure = Refused if all(isinstance(e, refusals) for e in errors.values()) else MasterNotFoundError
@@ -68,8 +78,9 @@ def _ask(sentinel: Any, service: str) -> Primary:
 
 
 def _is_following(replica: dict[bytes, bytes]) -> bool:
-    is_down = {b"s_down", b"disconnected"} & set(replica[b"flags"].split(b","))
-    return not is_down and replica[b"master-link-status"] == b"ok"
+    flags = set(replica[b"flags"].split(b","))
+    is_up = not flags & {b"s_down", b"disconnected"}
+    return b"promoted" in flags or (is_up and replica[b"master-link-status"] == b"ok")
 
 
 class FollowingPool(SentinelConnectionPool):
@@ -89,7 +100,7 @@ class FollowingPool(SentinelConnectionPool):
 def await_replicas(server: Any, written_at: Place) -> None:
     """Raise unless what was written there would survive a failover."""
     pool = server.connection_pool
-    place, heirs = pool.sentinel_manager.primary
+    place, heirs, _ = pool.sentinel_manager.primary
     if heirs:
         both = server.pipeline(transaction=False)
         _, confirmed = both.eval(_WRITE, 1, "barrow:replicated").wait(heirs, _REPLICATION_MS).execute()
