@@ -28,10 +28,7 @@ export function deadMessages(name, visit, tabs, queue) {
     ? buttons(` ${selected.size} selected`, chosen([...selected]))
     : !query.id && queue?.dead > 0 && buttons(" all", (how) => removeAll(name, how, queue.dead, visit));
   const columns = (items) => [
-    checkboxes(
-      selected,
-      items.map(({ id }) => id),
-    ),
+    checkboxes(selected, items),
     {
       title: "Error and message",
       kind: "lead",

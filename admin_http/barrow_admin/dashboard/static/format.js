@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 
+const WEEK_SECONDS = 7 * 86400;
 const UNITS = [
   ["d", 86400],
   ["h", 3600],
@@ -16,6 +17,7 @@ export const shortNumber = new Intl.NumberFormat("en", { notation: "compact", ma
   .format;
 export const clock = new Intl.DateTimeFormat("en", { timeStyle: "short", hourCycle: "h23" }).format;
 
+const day = new Intl.DateTimeFormat("en", { dateStyle: "medium" }).format;
 const calendar = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" })
   .format;
 
@@ -36,11 +38,16 @@ export function duration(seconds) {
   return `${number(Math.floor(seconds / size))} ${unit}${rest ? ` ${rest} ${smallerUnit}` : ""}`;
 }
 
-/** How long ago or how soon, with the exact time as a tooltip. */
+/** How long ago or how soon, or else the day, with the exact time as a tooltip. */
 export function moment(iso) {
   if (!iso) return UNKNOWN;
   const time = new Date(iso);
   const ahead = (time - Date.now()) / 1000;
-  const relative = ahead > 0 ? `in ${duration(ahead)}` : `${duration(-ahead)} ago`;
-  return h("time", { datetime: iso, title: calendar(time) }, Math.abs(ahead) < 1 ? "now" : relative);
+  const words = Math.abs(ahead) > WEEK_SECONDS ? day(time) : relative(ahead);
+  return h("time", { datetime: iso, title: calendar(time) }, words);
+}
+
+function relative(ahead) {
+  if (Math.abs(ahead) < 1) return "now";
+  return ahead > 0 ? `in ${duration(ahead)}` : `${duration(-ahead)} ago`;
 }

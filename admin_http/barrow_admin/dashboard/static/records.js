@@ -66,7 +66,7 @@ function columns(items, visit) {
   return [
     checkboxes(
       visit.selected,
-      items.filter((record) => about(record).canRegenerate).map(({ id }) => id),
+      items.filter((record) => about(record).canRegenerate),
     ),
     { title: "Record", kind: "title", cell: ({ id }) => h("span.name", id) },
     { title: "Status", cell: (record) => badge(about(record).label, about(record).tone) },

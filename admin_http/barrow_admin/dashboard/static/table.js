@@ -34,8 +34,9 @@ export function actions(cell) {
   return { title: "Actions", head: h("span.unseen", "Actions"), kind: "actions", cell };
 }
 
-/** A column of checkboxes for these ids, which keeps the set `selected`. */
-export function checkboxes(selected, ids) {
+/** A column of checkboxes for these rows, which keeps their ids in the set `selected`. */
+export function checkboxes(selected, rows) {
+  const ids = rows.map(({ id }) => id);
   const box = (label, some) => {
     const onchange = ({ target }) => {
       for (const id of some) target.checked ? selected.add(id) : selected.delete(id);
