@@ -50,9 +50,13 @@ def source(name):
     return barrow.RedisList(name)
 
 
+@cache
+def _starts():
+    return os.open("starts", os.O_WRONLY | os.O_APPEND)
+
+
 def note_start(name, n, job_id, attempt):
-    with Path("starts").open("a") as starts:
-        starts.write(f"{name} {n} {job_id} {attempt} {PID} {time.time()}\n")
+    os.write(_starts(), f"{name} {n} {job_id} {attempt} {PID} {time.time()}\n".encode())
 
 
 def begin(name, job):
@@ -111,7 +115,7 @@ def writes(name, **options):
 
 
 def batches(name, **options):
-    @barrow.batched(source(name), size=100, **options)
+    @barrow.batched(source(name), size=50, **options | {"concurrency": 2})
     def handler(jobs: list[barrow.Job[Message]], db):
         db.execute(_PAY, [_row(name, job) for job in jobs])
         handler.enqueue_many([Message(job.message.then) for job in jobs if job.message.then], db=db)

@@ -14,11 +14,11 @@ from tests.support.waiting import eventually
 
 # Each pipeline's share of the messages. moto, which stands in for SQS, is slow.
 SHARES = {
-    "writes_list": 10,
-    "writes_asynq": 10,
+    "writes_list": 4,
+    "writes_asynq": 4,
     "writes_sqs": 0.5,
-    "batches_list2": 40,
-    "batches_asynq2": 30,
+    "batches_list2": 45,
+    "batches_asynq2": 37,
     "waits_plain": 9.5,
 }
 _REQUESTS = {"Redis": [b"EVALSHA"], "PostgreSQL": [b"commit"], "SQS": [b"ReceiveMessage", b"DeleteMessage"]}
