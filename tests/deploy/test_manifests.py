@@ -120,6 +120,8 @@ def test_the_pod_migrates_works_outlasts_redis_and_stops(host, own_redis, postgr
         data(api.post("/api/admin/queues/commission/resume"))
         eventually(lambda: ledger(postgres) == [250])
         assert backlog() == 0
+        # A job that is not settled yet would use up the grace time below.
+        eventually(lambda: not data(api.get("/api/admin/queues"))[0]["running"])
 
     own_redis.kill()
     for each in running:
