@@ -43,7 +43,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     commission_queue: str = "commission"
 
-    cart_concurrency: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 64
+    cart_concurrency: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 16
     cart_visibility_seconds: Annotated[int, msgspec.Meta(ge=2, le=12 * 3600)] = 600
 
     def __repr__(self) -> str:

@@ -27,6 +27,11 @@ class HistoryTables:
         except OverflowError:
             raise NotSaved(f"Timestamp {command.timestamp} is out of range in UTC") from None
 
+    def wait_for_no_table(self, db: Connection) -> None:
+        """For the rest of this transaction, a table that is locked refuses its row."""
+        if db.dialect.name == "postgresql":
+            db.exec_driver_sql("set local lock_timeout = '50ms'")
+
     def _prepare(self, db: Connection, tenant: str) -> tuple[Insert, dict[str, object]]:
         if tenant not in self._known:
             self._known = frozenset(tenants.names(db))

@@ -137,14 +137,16 @@ def test_trouble_with_sqs_is_logged_once_and_outlasted(sqlite, queue, add_tenant
     assert (carts("store_a"), dead()) == ([1], {})
 
 
-def test_shutdown_hands_back_what_is_unfinished(postgres, queue, add_tenants, start, front):
-    add_tenants("store_a")
-    queue.send(event("store_a"))
+def test_a_message_waits_for_its_locked_table_alone_and_shutdown_hands_it_back(
+    postgres, queue, add_tenants, start, front
+):
+    add_tenants("store_a", "store_b")
+    queue.send(event("store_b", 1), event("store_a"), event("store_b", 2))
     source = cart_history.build().source
     with postgres.begin() as db:
         db.exec_driver_sql('lock table store_a."CartRecommendationsHistory"')
         worker = start(BARROW_GRACE_SECONDS=0, BARROW_CART_VISIBILITY_SECONDS="")
-        eventually(source.running_jobs)
+        eventually(lambda: carts("store_b") == [1, 2] and queue.length() == 1 and source.running_jobs())
         assert worker.stop() == 0
 
     assert {call["VisibilityTimeout"] for name, call in front.calls if name == "ReceiveMessage"} == {600}

@@ -16,6 +16,8 @@ from barrow_domain.cart_history.repository import HistoryTables
 
 QUEUE_VARIABLE = "AWS_SQS_CART_RECOMMENDATION_HISTORY_FIFO"
 
+_BATCH = 10
+
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
 Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
@@ -55,16 +57,21 @@ def _build(settings: Settings, queue: str) -> barrow.Pipeline[CartEvent]:
     tenants.history()  # refuses a wrong BARROW_TABLES now, and not at each message
 
     # With no retries, every failure is listed as dead at once, and `redeliver` runs it again.
-    @barrow.transactional(
+    @barrow.batched(
         source,
         name="cart-history",
+        size=_BATCH,
         concurrency=settings.cart_concurrency,
         retry=barrow.Backoff(),
         log_fields=lambda event: {"RecommendationsId": str(event.recommendations_id)},
     )
-    def save(job: barrow.Job[CartEvent], db: Connection) -> None:
-        result = saving.handle(db, repository, job.message.to_command())
-        if not result.is_valid:
-            raise saving.NotSaved(result.error)
+    def save(jobs: list[barrow.Job[CartEvent]], db: Connection) -> None:
+        # A batch that fails is halved, so in the end a message fails, or waits for its table, alone.
+        if len(jobs) > 1:
+            repository.wait_for_no_table(db)
+        for job in jobs:
+            result = saving.handle(db, repository, job.message.to_command())
+            if not result.is_valid:
+                raise saving.NotSaved(result.error)
 
     return save
