@@ -89,7 +89,7 @@ def test_the_demo_makes_reports_and_can_be_run_again(start):
     assert re.findall(r"Record (\d+), of user", first.output) == ["1", "2", "3"]
     answers = re.search(r"record 1, answers (\d) (\d) (\d)", first.output).groups()
     assert re.search(rf"Focus +{sum(map(int, answers))}/15", first.output)
-    address, token = re.search(r"Sidecar +(\S+)\n +Token +(\S+)", first.output).groups()
+    address, token = re.search(r"Dashboard +(\S+)\n +Token +(\S+)", first.output).groups()
     records = httpx.get(
         f"{address}/api/admin/assessmentRecord/getList", headers={"Authorization": f"Bearer {token}"}
     )
