@@ -66,7 +66,8 @@ def _fill(trial: Trial, size: int) -> None:
 
     for source in (operated.listed.source, operated.tasks.source):
         backlogs.bury(source, size)
-        source.send(backlogs.bodies(0, size), delay=86_400)
+        for first in range(0, size, USUAL_SIZE):
+            source.send(backlogs.bodies(first, first + USUAL_SIZE), delay=86_400)
     operated.tasks.source.send(backlogs.bodies(0, size))
     operated.listed.source.send(backlogs.bodies(0, size // 100))
     trial.db.execute("""update assessment_records set "Status" = 4 where "Id" = 1""")

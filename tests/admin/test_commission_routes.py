@@ -1,6 +1,9 @@
 import pytest
 
 from barrow.pipelines import commission
+from barrow.pipelines.commission import listing
+from barrow_domain.commission.tables import ledger, tables
+from tests.support.reports import NOW
 from tests.support.serving import run_until_idle
 from tests.support.sidecar import PRODUCER, data, refusal
 
@@ -50,3 +53,23 @@ async def test_a_bad_request_is_refused_with_its_cause(client, redis):
     assert "2026-01" in refusal(await producer.get(STATS, params={"allocationId": 1, "period": "*"}), 40000)
     assert "allocationId" in refusal(await producer.get(STATS), 40000)
     assert commission.build().source.counts().waiting == 0
+
+
+def test_the_totals_list_each_allocation_once_whether_counted_synced_or_both(database):
+    for allocation_id, period in [(4, "2026-01"), (2, "2026-01"), (5, "2026-01"), (9, "2026-02")]:
+        with database.begin() as db:
+            db.execute(ledger.insert().values((allocation_id, period, 0, 0, 1, 1)))
+    times = {"period_start": NOW, "period_end": NOW}
+    row = {
+        "period": "2026-01",
+        "total_count": 1,
+        "total_amount": 1,
+        "status": "active",
+        "version": 1,
+        **times,
+    }
+    with database.begin() as db:
+        db.execute(tables().stats.insert(), [row | {"allocation_id": each} for each in (1, 2, 3, 9)])
+    pages = [listing.totals("2026-01", page, 2) for page in (1, 2, 3, 4)]
+    assert [[item.allocation_id for item in page.items] for page in pages] == [[1, 2], [3, 4], [5, 9], []]
+    assert {page.total for page in pages} == {6}

@@ -18,7 +18,7 @@ from barrow.sources.redis import reaching
 from barrow.sources.redis_list.entries import Cause, ask
 
 _SCAN_BYTES = 1024 * 1024
-_REMOVE_STEP = 500
+_LOOK_STEP, _REMOVE_STEP = 50, 500
 _DIGEST_LENGTH = 16
 _FOREIGN_ID = re.compile(rf"([0-9a-f]{{{_DIGEST_LENGTH}}})-(\d{{1,10}})")
 _UNKNOWN = "another program put it here, so its cause is unknown"
@@ -72,8 +72,7 @@ class DeadList:
 
     def _follow(self, server: Any, clues: list[_Clue]) -> Iterator[tuple[_Clue, bytes]]:
         astray = defaultdict(list)
-        for clue in clues:
-            body = server.lindex(self._dead, -1 - clue.place)
+        for clue, body in zip(clues, self._bodies_at(server, [clue.place for clue in clues]), strict=True):
             if body is not None and _digest(body) == clue.digest:
                 yield clue, body
             else:
@@ -90,6 +89,13 @@ class DeadList:
                     del astray[digest]
                 if not astray:
                     return
+
+    def _bodies_at(self, server: Any, places: list[int]) -> Iterator[bytes | None]:
+        for first in range(0, len(places), _LOOK_STEP):
+            reads = server.pipeline(transaction=False)
+            for place in places[first : first + _LOOK_STEP]:
+                reads.lindex(self._dead, -1 - place)
+            yield from reads.execute()
 
     def _bodies(self, server: Any, above: int, lowest: int) -> Iterator[bytes]:
         """Those from below one place down to another, in steps that grow while they prove small."""
