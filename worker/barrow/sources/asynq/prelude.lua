@@ -209,7 +209,8 @@ local function dismiss(name, crashed)
   for at, number in ipairs(salvage_claims(name)) do ids[at] = redis.call('HGET', claims_key(name), number) end
   local released = as_set(release(ids))
   for at = #ids, 1, -1 do
-    if released[ids[at]] then hand_back(ids[at], crashed) end
+    local id = ids[at]
+    if released[id] then hand_back(id, is_to_blame(fields_of(id, 'barrow_crashes')[1], #ids) and crashed) end
   end
   redis.call('DEL', claims_key(name))
   forget_worker(name)

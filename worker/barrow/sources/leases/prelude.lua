@@ -55,6 +55,12 @@ local function salvage_claims(name)
   return claim_numbers(name)
 end
 
+-- Whether a worker's death counts against a job. A suspect (engine/quarantine.py) runs only alone,
+-- so one that was held beside others was waiting to be handed back.
+local function is_to_blame(crashes, held)
+  return held == 1 or (tonumber(crashes or 0) or 0) < 2
+end
+
 local function forget_worker(name)
   redis.call('ZREM', workers, name)
   redis.call('DEL', worker_key(name), cancels_key(name))

@@ -51,7 +51,8 @@ local function dismiss(name, crashed)
     local entry = redis.call('HGET', claims, number)
     local id, attempt, crashes = string.match(entry, TICKET)
     if not id then id, attempt, crashes = name .. '-' .. number, 1, 0 end
-    redis.call('RPUSH', ready, id .. ' ' .. attempt .. ' ' .. (crashes + crashed) .. '\n' .. body_of(entry))
+    if is_to_blame(crashes, #numbers) then crashes = crashes + crashed end
+    redis.call('RPUSH', ready, id .. ' ' .. attempt .. ' ' .. crashes .. '\n' .. body_of(entry))
     redis.call('HDEL', claims, number)
   end
   forget_worker(name)

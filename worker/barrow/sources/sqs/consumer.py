@@ -125,6 +125,7 @@ class SqsConsumer:
         self._hand_back([*others, *self._lines.break_up(suspect)])
         if suspect in self._receipts.held:
             self._lines.add([suspect])
+            await in_thread(_if_possible, partial(self._ledger.expose, suspect), abandon=True)
         await self._report()
 
     def _has_ready(self) -> bool:

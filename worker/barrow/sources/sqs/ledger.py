@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from barrow.database import database
 from barrow.engine.outcomes import Dead, Done, Outcome, Retry
+from barrow.engine.quarantine import SUSPECT_CRASHES
 from barrow.errors import Busy
 from barrow.sources.sqs import tables
 from barrow.sources.sqs.deliveries import Delivery
@@ -53,6 +54,12 @@ class Ledger:
             verdicts = {delivery: self._admit(delivery, rows, now) for delivery in deliveries}
             self._save(db, rows.values())
         return {delivery: seconds for delivery, seconds in verdicts.items() if seconds is not None}
+
+    def expose(self, suspect: Delivery) -> None:
+        """Note that it is about to run alone, so that this worker's death would count against it."""
+        its_row = [self._ours, messages.c.id == suspect.id, messages.c.worker == self._worker]
+        with tables.transaction() as db:
+            db.execute(messages.update().where(*its_row).values(crashes=suspect.crashes))
 
     def has_due(self, db: sa.Connection, in_hand: Collection[str]) -> bool:
         return db.scalar(sa.select(messages.c.id).where(self._due(in_hand)).limit(1)) is not None
@@ -101,7 +108,8 @@ class Ledger:
 
     def _claim(self, delivery: Delivery, row: Row) -> None:
         crashes = row["crashes"] + (row["state"] == State.RUNNING)  # its last delivery was never settled
-        row.update(state=State.RUNNING, worker=self._worker, crashes=crashes)
+        # A suspect runs only alone. Until `expose` says that it does, a death must not count against it.
+        row.update(state=State.RUNNING, worker=self._worker, crashes=crashes - (crashes >= SUSPECT_CRASHES))
         delivery.body, delivery.attempt, delivery.crashes = row["body"], row["attempt"], crashes
         delivery.has_row = True
 
@@ -122,6 +130,7 @@ class Ledger:
 
     def _changes(self, delivery: Delivery, outcome: Outcome, now: float) -> Row:
         changes: Row = {"state": State.WAITING, "due_at": now, "attempt": delivery.attempt}
+        changes["crashes"] = delivery.crashes
         if delivery.handle:
             changes["hidden_until"] = now + delivery.hiding(self._policy.hiding_after(outcome))
         match outcome:
