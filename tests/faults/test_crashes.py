@@ -1,11 +1,19 @@
 """A dead worker's jobs run again, a live worker's do not, and each writes once."""
 
 import json
+import math
 import os
 import signal
 import time
 
+import anyio
+import pytest
+
+from barrow.sources.sqs.deliveries import Delivery
+from barrow.sources.sqs.ledger import Ledger
+from barrow.sources.sqs.policy import Policy
 from tests.faults.site import numbered, once
+from tests.support.asynq import alive
 from tests.support.waiting import eventually
 
 KILLS = int(os.environ.get("CHAOS_KILLS", 3))
@@ -117,6 +125,33 @@ def test_a_message_that_kills_its_worker_ends_dead_and_its_neighbours_finish(lon
     assert (json.loads(letter.body)["n"], letter.crashes) == (2, 5)
     assert "its worker died 5 times" in letter.error
     assert site.paid() == site.each(once([1, 3]))
+
+
+@pytest.mark.parametrize("name", ["list", "asynq"])
+async def test_deaths_count_no_further_against_suspects_that_never_got_to_run_alone(
+    site_of, name, monkeypatch
+):
+    monkeypatch.setenv("BARROW_LEASE_SECONDS", "1")
+    source, crashes = site_of(name).sources[name], []
+    source.send([b"a", b"b"])
+    async with alive(source) as judge:
+        while len(crashes) < 4:
+            await judge.upkeep()
+            if source.counts().waiting:
+                crashes.append([claim.crashes for claim in await source.consumer().receive(2)])
+            await anyio.sleep(0.1)
+    assert crashes == [[0, 0], [1, 1], [2, 2], [2, 2]]
+
+
+def test_on_sqs_too_a_death_counts_against_a_suspect_only_once_it_runs_alone(sqlite):
+    def crashes_after_another_death(*, alone):
+        ledger = Ledger("sqs:jobs", "doomed", Policy(30, False, False, 0, False))
+        ledger.screen([delivery := Delivery("a", b"", "handle", math.inf, receives=2)])
+        if alone:
+            ledger.expose(delivery)
+        return delivery.crashes
+
+    assert [crashes_after_another_death(alone=n >= 3) for n in range(6)] == [1, 2, 2, 2, 3, 4]
 
 
 def test_a_tick_whose_pod_dies_completes_once_and_one_run_stands_for_those_missed(site_of):
