@@ -1,4 +1,5 @@
 import pytest
+from sqlalchemy import text
 
 from barrow.pipelines.reports import build
 from barrow_admin.app import Sidecar
@@ -40,6 +41,7 @@ async def test_schemathesis_finds_no_answer_that_breaks_the_description(
     records = Records(postgres)
     records.add(1, 2)
     records.add(3, status=5)
+    records.rows(text("""select setval('"assessment_records_Id_seq"', 3)"""))
     build().source.send([b'{"RecordId":1}'])
     await run_until_idle(build())
     await bury(build().source, [b'{"RecordId":3}', b"\xff"])

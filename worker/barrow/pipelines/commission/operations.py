@@ -4,6 +4,7 @@ import re
 import uuid
 from contextlib import nullcontext
 from datetime import datetime
+from typing import Annotated
 
 import msgspec
 from sqlalchemy import Connection
@@ -22,7 +23,7 @@ class Accepted(msgspec.Struct, frozen=True, rename="camel"):
 
 class StatsQuery(msgspec.Struct, frozen=True, rename="camel"):
     allocation_id: Natural
-    period: str | None = None
+    period: Annotated[str, msgspec.Meta(extra_json_schema={"pattern": f"^{periods.PATTERN}$"})] | None = None
 
     def __post_init__(self) -> None:
         if self.period is not None and not re.fullmatch(periods.PATTERN, self.period):
