@@ -71,8 +71,8 @@ class Site:
         """(n, attempt) of each start."""
         return {name: sorted((s.n, s.attempt) for s in starts) for name, starts in self.starts().items()}
 
-    def until_started(self, count):
-        eventually(lambda: all(len(starts) >= count for starts in self.starts().values()), 60)
+    def until_started(self, count, timeout=60):
+        eventually(lambda: all(len(starts) >= count for starts in self.starts().values()), timeout)
 
     def paid(self):
         """(n, attempt) of each row that was committed."""

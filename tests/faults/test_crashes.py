@@ -45,11 +45,10 @@ def test_a_death_between_commit_and_settlement_writes_once(lone_site):
 def test_on_default_settings_a_killed_workers_job_runs_again_within_10_seconds(site_of, say):
     site = site_of("list", "asynq")  # on SQS, that takes the visibility timeout
     site.send(*numbered(range(KILLS), hold=True))
-    victims = []
-    for held in range(1, KILLS + 1):
-        victims.append(site.worker(**site.DEFAULTS, FAULTS_CONCURRENCY=1))
-        site.until_started(held)
-    site.until_serving(site.worker(**site.DEFAULTS, FAULTS_CONCURRENCY=KILLS))
+    settings = {**site.DEFAULTS, "BARROW_DATABASE_URL": ""}
+    victims = [site.worker("waits", **settings, FAULTS_CONCURRENCY=1) for _ in range(KILLS)]
+    site.until_started(KILLS, timeout=150)
+    site.until_serving(site.worker("waits", **settings, FAULTS_CONCURRENCY=KILLS))
 
     killed_at = {}
     for victim in victims:
