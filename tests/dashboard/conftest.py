@@ -29,7 +29,7 @@ BROWSERS = (
     "google-chrome",
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
 )
-OWN = ("payments", "invoices", "refunds", "exports", "webhooks", "audit")
+OWN = ("payments", "invoices", "refunds", "exports", "imports", "webhooks", "audit")
 SERVED = ("reports", "commission", *(f"{shop.__name__}:{name}" for name in OWN))
 
 expect.set_options(timeout=30_000)

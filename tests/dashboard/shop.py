@@ -36,6 +36,11 @@ async def exports(job: barrow.Job[Order]) -> None:
     await anyio.sleep_forever()
 
 
+@barrow.pipeline(barrow.RedisList("imports"), concurrency=1, claim_ahead=False)
+async def imports(job: barrow.Job[Order]) -> None:
+    await anyio.sleep_forever()
+
+
 @barrow.pipeline(barrow.RedisList("webhooks"), retry=barrow.Backoff(7200))
 async def webhooks(job: barrow.Job[Order]) -> None:
     raise ConnectionResetError

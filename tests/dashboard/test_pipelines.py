@@ -51,6 +51,14 @@ def test_a_pipeline_that_only_retries_needs_attention_before_anything_is_dead(pa
     expect(cell(delayed, "Due")).to_have_text(re.compile(r"in (1 h 5\d min|2 h)"))
 
 
+def test_a_stalled_pipeline_needs_attention_although_its_messages_have_no_age(page, stack, ledger):
+    ledger.lpush("imports:dead", '{"OrderId": 1}', '{"OrderId": 2}')
+    stack.api.post("/api/admin/queues/imports/dead/replay", json={"all": True})
+    page.goto("/")
+    expect(page.get_by_text("imports has ended no job in 5 minutes, with 1 message waiting")).to_be_visible()
+    expect(cell(row(page, "imports"), "Oldest")).to_have_text("—")
+
+
 def test_charts_add_up_every_workers_counters_over_the_chosen_span(page, ledger):
     now = int(time.time() // 60)
     for minute, worker, totals in [

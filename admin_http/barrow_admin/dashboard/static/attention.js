@@ -32,22 +32,35 @@ function outages(results, stores) {
 }
 
 function stuck(queue) {
-  const held = holdUp(queue);
+  const held = holdUp(queue) ?? stalled(queue);
   return (
     held &&
     finding(held.tone, link(["pipelines", queue.name, "running"]), [h("strong", queue.name), ` ${held.why}`])
   );
 }
 
+/** SQS gives no age, and neither does a list for retried and replayed messages. */
+function stalled({ name, waiting, oldestAgeSeconds }) {
+  if (oldestAgeSeconds !== null || !waiting) return null;
+  const ended = lately(name);
+  if (!ended || ended.done + ended.retried + ended.dead > 0) return null;
+  const why = `has ended no job in ${RECENT_MINUTES} minutes, with ${counted(waiting, "message")} waiting`;
+  return { tone: "warn", why };
+}
+
 /** With long waits between retries, a pipeline fails for hours before anything is dead. */
 function failing({ name, delayed }) {
-  if (!delayed) return null;
-  const minutes = watch(`${queuePath(name, "history")}?minutes=${RECENT_MINUTES}`, { seconds: 5 }).data ?? [];
-  const [done, retried] = ["done", "retried"].map((outcome) =>
-    minutes.reduce((sum, each) => sum + each[outcome], 0),
-  );
-  const words = ` is failing: ${number(retried)} retried and ${number(done)} done in ${RECENT_MINUTES} minutes`;
-  return retried > done && finding("warn", link(["pipelines", name, "delayed"]), [h("strong", name), words]);
+  const ended = delayed > 0 && lately(name);
+  if (!ended || ended.retried <= ended.done) return null;
+  const counts = `${number(ended.retried)} retried and ${number(ended.done)} done`;
+  const words = [h("strong", name), ` is failing: ${counts} in ${RECENT_MINUTES} minutes`];
+  return finding("warn", link(["pipelines", name, "delayed"]), words);
+}
+
+function lately(name) {
+  const minutes = watch(`${queuePath(name, "history")}?minutes=${RECENT_MINUTES}`, { seconds: 5 }).data;
+  const total = (outcome) => minutes.reduce((sum, minute) => sum + minute[outcome], 0);
+  return minutes && { done: total("done"), retried: total("retried"), dead: total("dead") };
 }
 
 function dead({ name, dead: count }) {

@@ -29,12 +29,12 @@ export function yuan(fen) {
   return `¥${number(BigInt(fen) / 100n)}.${String(BigInt(fen) % 100n).padStart(2, "0")}`;
 }
 
-/** In its two largest units, as in "3 min 20 s". */
+/** As in "3 min 20 s" and "14 min". */
 export function duration(seconds) {
   const at = UNITS.findIndex(([, size]) => seconds >= size);
   if (at < 0) return "0 s";
   const [[unit, size], [smallerUnit, smallerSize] = []] = UNITS.slice(at);
-  const rest = Math.floor((seconds % size) / smallerSize);
+  const rest = seconds < 10 * size && Math.floor((seconds % size) / smallerSize);
   return `${number(Math.floor(seconds / size))} ${unit}${rest ? ` ${rest} ${smallerUnit}` : ""}`;
 }
 
