@@ -5,9 +5,10 @@ import random
 import signal
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
+import barrow
 from tests.faults import breakages
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
@@ -113,7 +114,8 @@ class Chaos:
         while time.monotonic() < changed_at + patience:
             for pod in self.pods:
                 pod.check_running()
-            outbox, counts = self._site.query("select count(*) from barrow_outbox"), self._site.counts()
+            outbox = self._site.query("select count(*) from barrow_outbox")
+            counts = _patiently(self._site.counts)
             unfinished = [sum(each[:3]) for each in counts.values()] + [outbox[0][0]]
             if not any(unfinished) and last == unfinished:
                 break
@@ -181,10 +183,20 @@ class Chaos:
             self.sent[name][n] = message = {"n": n, **self._quirk(n, handler)}
             batches[name].append(json.dumps(message).encode())
         for name, bodies in batches.items():
-            if bodies:
-                self._site.sources[name].send(bodies)
+            source = self._site.sources[name]
+            if bodies and name == "sqs":  # moto may not answer in time, and under ids it can be asked again
+                _patiently(partial(source.send, bodies, ids=[str(json.loads(body)["n"]) for body in bodies]))
+            elif bodies:
+                source.send(bodies)
 
     def _quirk(self, n, handler):
         follows = {} if handler == "waits" else {"then": -1 - n}
         quirks = [{}, {"fail": 1}, {"reject": True}, {"block": 0.1}, follows]
         return self._random.choices(quirks, [975, 5, 1, 9 if handler == "writes" else 2, 10])[0]
+
+
+def _patiently(call):
+    for _ in range(5):
+        with suppress(barrow.Unavailable):
+            return call()
+    return call()
