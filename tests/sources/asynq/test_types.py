@@ -7,7 +7,7 @@ from structlog.testing import capture_logs
 
 import barrow
 from barrow import Counts
-from barrow.engine.outcomes import Dead
+from barrow.engine.outcomes import RELEASED, Dead
 from barrow.sources.asynq.wire import TaskMessage
 from tests.support.asynq import Q, counters, put, states, stored
 from tests.support.serving import is_idle, serving
@@ -40,6 +40,17 @@ async def test_a_flooded_and_full_pipeline_holds_up_no_other_and_keeps_its_order
         go.set()
         await eventually_async(lambda: is_idle(stalls))
     assert (seen, states(redis), counters(redis)) == (list(range(3000)), {}, (3001, 0))
+
+
+async def test_tasks_that_are_handed_back_come_before_those_in_their_lane(redis):
+    ours, theirs = orders.consumer(), mails.consumer()
+    orders.send([b"1", b"2", b"3", b"4"])
+    mails.send([b"hello"])
+    first, second = await ours.receive(2)
+    await theirs.receive(1)
+    await ours.settle([(second, RELEASED)])
+    await ours.leave()
+    assert [claim.body for claim in await orders.consumer().receive(9)] == [first.body, b"2", b"3", b"4"]
 
 
 async def test_a_type_nobody_serves_is_put_back_for_30_seconds_and_reported_once(redis):

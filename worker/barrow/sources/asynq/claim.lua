@@ -66,14 +66,12 @@ local function take(id, key, found)
 end
 
 local returns_at = {}
-local function move_aside(id, key, other)
+local function move_aside(id, other)
   if not returns_at[other] then
     returns_at[other] = seconds + (workers_of(other)[1] and LANE_SECONDS or UNSERVED_SECONDS)
     call('SADD', lanes, other)
   end
-  call('ZADD', scheduled, returns_at[other], id)
-  call('ZADD', lane_key(other), next_micros(), id)
-  call('HSET', key, 'state', 'scheduled', 'barrow_lane', other)
+  put_in_lane(id, other, next_micros(), returns_at[other])
 end
 
 local function has_room() return limit > 0 and bytes_left > 0 and steps_left > 0 end
@@ -100,7 +98,7 @@ while has_room() do
     local found = read(key)
     local msg = found[1] or ''
     local other = string.sub(msg, 1, #kind + 2) ~= own_start and type_of(msg)
-    if other and other ~= kind then move_aside(id, key, other) else take(id, key, found) end
+    if other and other ~= kind then move_aside(id, other) else take(id, key, found) end
     used = used + 1
     if not has_room() then break end
   end

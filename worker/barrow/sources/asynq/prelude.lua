@@ -103,9 +103,21 @@ local function as_set(values)
   return set
 end
 
-local function hand_back(id, crashed)
-  redis.call('RPUSH', pending, id)
-  set_fields(id, 'state', 'pending')
+local function put_in_lane(id, kind, place, returns_at)
+  redis.call('ZADD', scheduled, returns_at, id)
+  redis.call('ZADD', lane_key(kind), place, id)
+  set_fields(id, 'state', 'scheduled', 'barrow_lane', kind)
+end
+
+-- Make it next in line. A lane is served before `pending`.
+local function hand_back(id, kind, crashed)
+  local first, place = unpack(redis.call('ZRANGE', lane_key(kind), 0, 0, 'WITHSCORES'))
+  if first then
+    put_in_lane(id, kind, place - 1, redis.call('ZSCORE', scheduled, first) or seconds)
+  else
+    redis.call('RPUSH', pending, id)
+    set_fields(id, 'state', 'pending')
+  end
   if crashed == 1 then redis.pcall('HINCRBY', tasks .. id, 'barrow_crashes', 1) end
 end
 
@@ -176,7 +188,7 @@ local function store_outcomes(first, ids, kind, day)
     local id = ids[handle]
     if id and released[id] then
       if outcome == 'release' then
-        hand_back(id, 0)
+        hand_back(id, kind, 0)
       elseif outcome == 'done' then
         unlock(id)
         redis.call('DEL', tasks .. id)
@@ -207,10 +219,12 @@ end
 local function dismiss(name, crashed)
   local ids = {}
   for at, number in ipairs(salvage_claims(name)) do ids[at] = redis.call('HGET', claims_key(name), number) end
-  local released = as_set(release(ids))
+  local released, kind = as_set(release(ids)), redis.call('HGET', worker_key(name), 'kind') or ''
   for at = #ids, 1, -1 do
     local id = ids[at]
-    if released[id] then hand_back(id, is_to_blame(fields_of(id, 'barrow_crashes')[1], #ids) and crashed) end
+    if released[id] then
+      hand_back(id, kind, is_to_blame(fields_of(id, 'barrow_crashes')[1], #ids) and crashed)
+    end
   end
   redis.call('DEL', claims_key(name))
   forget_worker(name)

@@ -21,7 +21,7 @@ local unleased = 0
 if redis.call('LLEN', active) > redis.call('ZCARD', leases) then
   for _, id in ipairs(redis.call('LRANGE', active, 0, -1)) do
     if unleased < 1000 and not redis.call('ZSCORE', leases, id) and not is_ours(id) and release({id})[1] then
-      hand_back(id, 1)
+      hand_back(id, type_of(fields_of(id, 'msg')[1]) or '', 1)
       unleased = unleased + 1
     end
   end
