@@ -14,7 +14,7 @@ def wrongs(site, sent):
         done = Counter(n for n, _ in paid[name]) if writes else Counter({n for n, _ in runs[name]})
         dead = _dead_letters(site.sources[name])
         for n in sorted(expected.keys() | done.keys() | dead.keys()):
-            errors = dead.get(n, [])
+            errors = [letter.error for letter in dead.get(n, [])]
             if n not in expected:
                 yield name, n, "was never sent"
             elif done[n] > 1:
@@ -31,7 +31,7 @@ def wrongs(site, sent):
 def history(site, chaos, name, n):
     """Its runs, its rows and the log lines about it, among the faults of that time."""
     starts = [start for start in site.starts()[name] if start.n == n]
-    ids = {start.id for start in starts}
+    ids = {each.id for each in [*starts, *_dead_letters(site.sources[name]).get(n, [])]}
     lines = [(s.at, f"ran in process {s.pid}, as job {s.id}, attempt {s.attempt}") for s in starts]
     for process in [process for pod in chaos.pods for process in pod.processes]:
         for entry in [entry for entry in process.logs() if entry.get("id") in ids]:
@@ -47,9 +47,9 @@ def history(site, chaos, name, n):
 
 
 def _dead_letters(source):
-    errors, offset = {}, 0
+    letters, offset = {}, 0
     while page := source.dead_letters(offset):
         offset += len(page)
         for letter in page:
-            errors.setdefault(json.loads(letter.body)["n"], []).append(letter.error)
-    return errors
+            letters.setdefault(json.loads(letter.body)["n"], []).append(letter)
+    return letters
