@@ -7,8 +7,7 @@ import httpx
 import pytest
 
 import barrow
-from barrow.sources import redis_rights
-from barrow.sources.redis import connect
+from barrow.sources.redis import connect, rights
 from tests.support import manual
 from tests.support.reports import Records
 from tests.support.sentinel import SentinelServer
@@ -95,7 +94,7 @@ def test_the_manuals_acl_and_the_check_at_start_know_every_command_of_the_script
     scripts = "".join(path.read_text() for path in (manual.ROOT / "worker").rglob("*.lua"))
     words = {word.lower() for word in re.findall(r"['\"]([A-Z]+)['\"]", scripts)}
     arities = {name: command["arity"] for name, command in redis.command().items()}
-    checked = {name.lower(): n for n, names in redis_rights.SCRIPTED.items() for name in names.split()}
+    checked = {name.lower(): n for n, names in rights.SCRIPTED.items() for name in names.split()}
 
     assert (words & arities.keys()) - checked.keys() == set(), "add these to SCRIPTED and to docs/redis.md"
     assert checked == {name: abs(arities[name]) - 1 for name in checked}

@@ -7,7 +7,7 @@ import pytest
 
 import barrow
 from barrow.engine.outages import outlast
-from barrow.sources import redis_sentinel
+from barrow.sources.redis import replicas
 from tests.support.sentinel import PASSWORD, SENTINEL_PASSWORD, replicated
 from tests.support.sidecar import ADMIN, ADMIN_TOKEN, QUEUES, data
 from tests.support.waiting import eventually
@@ -76,7 +76,7 @@ def test_each_message_is_written_once_through_a_failover(
 async def test_a_claim_waits_for_the_replica_until_sentinel_gives_that_up(closed_port, monkeypatch):
     with replicated(closed_port, NEVER_MS) as redis:
         monkeypatch.setenv("BARROW_REDIS_URL", redis.url)
-        monkeypatch.setattr(redis_sentinel, "_DOUBT_SECONDS", 0)
+        monkeypatch.setattr(replicas, "_DOUBT_SECONDS", 0)
         orders.send([b"a"])
         worker = orders.consumer()
         redis.replica.process.send_signal(signal.SIGSTOP)

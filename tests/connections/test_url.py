@@ -1,7 +1,7 @@
 import pytest
 
 import barrow
-from barrow.sources import redis_url
+from barrow.sources.redis.url import read_url
 
 
 @pytest.mark.parametrize(
@@ -14,11 +14,11 @@ from barrow.sources import redis_url
 )
 def test_a_url_means_the_same_however_it_is_written(url):
     options = {"username": "shop", "password": "p@ss+w/d", "host": "cache", "port": 7000, "db": 2}
-    assert redis_url.read(url).options == options
+    assert read_url(url).options == options
 
 
 def test_the_primarys_password_is_not_sent_to_the_sentinels():
-    address = redis_url.read("redis+sentinel://:data@a, b:1,[::1]:2/shop/4?sentinel_password=watch")
+    address = read_url("redis+sentinel://:data@a, b:1,[::1]:2/shop/4?sentinel_password=watch")
 
     assert (address.service, address.options) == ("shop", {"password": "data", "db": 4})
     places = [(each["host"], each["port"], each["password"]) for each in address.sentinels]
@@ -50,6 +50,6 @@ def test_the_primarys_password_is_not_sent_to_the_sentinels():
 )
 def test_a_wrong_url_gets_its_fix_and_is_not_repeated(url, fix):
     with pytest.raises(barrow.ConfigError, match="BARROW_REDIS_URL") as refusal:
-        redis_url.read(url)
+        read_url(url)
     assert fix in str(refusal.value)
     assert "hunter2" not in str(refusal.value)

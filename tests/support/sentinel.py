@@ -34,8 +34,7 @@ class SentinelServer(RedisServer):
 
 
 @contextmanager
-def replicated(closed_port, down_after_ms):
-    """The first Sentinel in its `url` is down."""
+def primary_and_replica():
     options = ["--requirepass", PASSWORD, "--masterauth", PASSWORD, "--repl-diskless-sync-delay", "0"]
     with ExitStack() as servers:
         primary = servers.enter_context(RedisServer(*options))
@@ -43,6 +42,13 @@ def replicated(closed_port, down_after_ms):
         eventually(
             lambda: primary.client(password=PASSWORD).info().get("slave0", {}).get("state") == "online"
         )
+        yield primary, replica
+
+
+@contextmanager
+def replicated(closed_port, down_after_ms):
+    """The first Sentinel in its `url` is down."""
+    with primary_and_replica() as (primary, replica), ExitStack() as servers:
         watching = [f"auth-pass shop {PASSWORD}", f"down-after-milliseconds shop {down_after_ms}"]
         sentinel = servers.enter_context(
             SentinelServer(primary.port, "--requirepass", SENTINEL_PASSWORD, watching=watching)

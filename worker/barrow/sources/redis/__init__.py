@@ -15,9 +15,10 @@ from redis.retry import Retry
 
 from barrow.config import setting
 from barrow.errors import ConfigError, Unavailable
-from barrow.sources import redis_url
-from barrow.sources.redis_rights import require_rights
-from barrow.sources.redis_sentinel import FollowingPool, Refused, Sentinels, await_replicas
+from barrow.sources.redis.replicas import Witness
+from barrow.sources.redis.rights import require_rights
+from barrow.sources.redis.sentinel import FollowingPool, Refused, Sentinels
+from barrow.sources.redis.url import read_url
 
 STORE = "Redis"
 BLOCK_SECONDS = 0.25  # a thread in a blocking call cannot be cancelled, so each is short
@@ -36,7 +37,7 @@ _MISCONFIGURED = re.compile("DB index|SELECT|'select'|AUTH|CERTIFICATE|PEM lib|U
 def connect() -> redis.Redis:
     """A client with connections of its own."""
     url = setting("redis_url")
-    address = redis_url.read(url)
+    address = read_url(url)
     options = _DEFAULTS | address.options
     if not address.sentinels:
         return redis.Redis.from_pool(redis.ConnectionPool(**options))
@@ -46,7 +47,7 @@ def connect() -> redis.Redis:
 
 @cache
 def _sentinels_for(url: str) -> Sentinels:
-    return Sentinels(redis_url.read(url), _DEFAULTS)
+    return Sentinels(read_url(url), _DEFAULTS)
 
 
 def client() -> redis.Redis:
@@ -79,11 +80,14 @@ def redis_client() -> AbstractContextManager[Any]:
 
 
 def replication_barrier(server: redis.Redis) -> Callable[[], None]:
-    """Take it before a write, and call it after. Under Sentinel, it raises if a failover could undo that."""
+    """Take it before a write, and call it after. It raises if a failover could undo that write."""
     pool = server.connection_pool
     if isinstance(pool, FollowingPool):
-        return partial(await_replicas, server, pool.master_address)
-    return lambda: None
+        return partial(pool.confirm, server, pool.master_address)
+    return _witness_of(server).barrier()
+
+
+_witness_of = cache(Witness)
 
 
 def _probe() -> None:

@@ -37,7 +37,7 @@ class Address:
     service: str = ""
 
 
-def read(text: str) -> Address:
+def read_url(text: str) -> Address:
     url = _URL.fullmatch(text)
     if _CUT_PASSWORD.match(text):
         raise _mistake("in a password, write @ / ? # as %40 %2F %3F %23")

@@ -1,38 +1,21 @@
-"""Finding the primary through Sentinel, following it when it moves, and waiting for its replicas."""
+"""Finding the primary through Sentinel, and following it when it moves."""
 
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import redis
 from redis.sentinel import MasterNotFoundError, SentinelConnectionPool
 
-from barrow.sources.redis_url import Address
+from barrow.sources.redis.replicas import MOVED, Primary, await_replicas
+from barrow.sources.redis.url import Address
 
 _ANSWER_SECONDS = 0.5  # a heartbeat may have to wait this long for each Sentinel that is silent
 _ASK_EVERY_SECONDS = 0.25
 _REST_SECONDS = 5
-_DOUBT_SECONDS = 5
-_REPLICATION_MS = 1000
-# WAIT covers only its own connection's writes, so this makes one. DEL comes first for a Redis that is full.
-_WRITE = "redis.call('DEL', KEYS[1]); redis.call('SET', KEYS[1], '', 'EX', 60)"
 
 Place = tuple[str, int]
-
-
-class Primary(NamedTuple):
-    place: Place
-    heirs: int  # how many of its replicas are fit to replace it
-    doubted_at: float | None = None  # since when Sentinel has counted fewer
-
-    def updated(self, news: "Primary") -> "Primary":
-        """Promoting a replica cuts its link to Sentinel, so one that seems gone still counts for a while."""
-        if news.place != self.place or news.heirs >= self.heirs:
-            return news
-        if self.doubted_at is None:
-            return self._replace(doubted_at=time.monotonic())
-        return news if time.monotonic() - self.doubted_at > _DOUBT_SECONDS else self
 
 
 class Refused(MasterNotFoundError):
@@ -50,7 +33,7 @@ class Sentinels:
             for each in address.sentinels
         ]
 
-    def discover_master(self, service: str) -> Place:
+    def discover_master(self, service: str) -> object:
         """redis-py's own asks in a way that learns of a failover only once every replica has moved."""
         errors: dict[str, Exception] = {}
         clients = self._clients
@@ -62,7 +45,7 @@ class Sentinels:
             else:
                 self._clients = clients[position:] + clients[:position]
                 self.primary = self.primary.updated(news)
-                return news.place
+                return news.identity
         causes = "; ".join(f"{name}: {str(error).rstrip('.')}" for name, error in errors.items())
         refusals = redis.ResponseError | redis.AuthenticationError
         failure = Refused if all(isinstance(e, refusals) for e in errors.values()) else MasterNotFoundError
@@ -96,15 +79,9 @@ class FollowingPool(SentinelConnectionPool):
                 self._ask_at = time.monotonic() + _ASK_EVERY_SECONDS
         return super().get_connection(*arguments, **options)
 
-
-def await_replicas(server: Any, written_at: Place) -> None:
-    """Raise unless what was written there would survive a failover."""
-    pool = server.connection_pool
-    place, heirs, _ = pool.sentinel_manager.primary
-    if heirs:
-        both = server.pipeline(transaction=False)
-        _, confirmed = both.eval(_WRITE, 1, "barrow:replicated").wait(heirs, _REPLICATION_MS).execute()
-        if confirmed < heirs:
-            raise redis.ConnectionError(f"only {confirmed} of the primary's {heirs} replicas keep up with it")
-    if not written_at == place == pool.master_address:
-        raise redis.ConnectionError("the primary has moved")
+    def confirm(self, server: redis.Redis, written_at: Place) -> None:
+        """Raise unless what was written there would survive a failover."""
+        place, heirs, _ = self.sentinel_manager.primary
+        await_replicas(server, heirs)
+        if not written_at == place == self.master_address:
+            raise redis.ConnectionError(MOVED)
