@@ -14,7 +14,7 @@ def test_help_imports_no_heavy_library():
     loaded = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout
-    assert not {"sqlalchemy", "redis", "trio", "anyio", "structlog", "rich", "msgspec"} & set(loaded.split())
+    assert not {"sqlalchemy", "redis", "trio", "anyio", "structlog", "msgspec"} & set(loaded.split())
 
 
 def test_help_works_despite_a_bad_setting(barrow, monkeypatch):

@@ -9,7 +9,7 @@ import click
 import barrow
 from barrow.cli.command import Command, explaining_refusals
 from barrow.cli.options import json_option, page_option, page_size_option, pipeline_argument, queue_named
-from barrow.cli.output import cell, print_json, print_page_end
+from barrow.cli.output import cell, print_json, print_page_end, progress_bar
 
 if TYPE_CHECKING:
     from barrow.operations.dead import Action, DeadMessage
@@ -105,21 +105,18 @@ def _refuse_missing(ids: list[str]) -> None:
 
 def _remove_all(pipeline: "barrow.Pipeline[Any]", action: "Action") -> None:
     import structlog
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
 
     from barrow.operations.dead import remove_oldest
 
-    console, columns = Console(stderr=True), [*Progress.get_default_columns(), MofNCompleteColumn()]
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     steps = remove_oldest(pipeline, action)
     removal, logged_at = next(steps), time.monotonic()
     try:
-        with bar, closing(steps):
-            task = bar.add_task(f"{action.title()}ing", total=removal.remaining)
+        with progress_bar(f"{action.title()}ing", removal.remaining) as bar, closing(steps):
+            shown = 0
             for removal in steps:
-                bar.update(task, completed=removal.count)
-                if bar.disable and time.monotonic() > logged_at + _LOG_SECONDS:
+                bar.update(removal.count - shown)
+                shown = removal.count
+                if bar.hidden and time.monotonic() > logged_at + _LOG_SECONDS:
                     logged_at = time.monotonic()
                     structlog.get_logger().info(
                         f"{action}ing dead messages", count=removal.count, remaining=removal.remaining

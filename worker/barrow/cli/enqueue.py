@@ -1,13 +1,14 @@
 """`barrow enqueue`."""
 
 import codecs
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, TypeVar
 
 import click
 
 import barrow
 from barrow.cli.command import Command
+from barrow.cli.output import progress_bar
 
 T = TypeVar("T")
 
@@ -55,9 +56,6 @@ def _send(pipeline: "barrow.Pipeline[Any]", messages: list[tuple[int, bytes]]) -
             ) from None
 
 
-def _progress(steps: Sequence[T], description: str) -> Iterable[T]:
-    from rich.console import Console
-    from rich.progress import track
-
-    console = Console(stderr=True)
-    return track(steps, description, console=console, transient=True, disable=not console.is_terminal)
+def _progress(steps: Sequence[T], label: str) -> Iterator[T]:
+    with progress_bar(label, len(steps), steps) as bar:
+        yield from bar

@@ -1,7 +1,9 @@
 """Printing what queues hold. A message's control characters must not reach the terminal."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import Any
 
 import click
 
@@ -22,6 +24,19 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 def print_page_end(shown: int, total: int, what: str, page: int, page_size: int) -> None:
     more = f" For more, add --page {page + 1}." if page * page_size < total else ""
     click.echo(f"{shown} of {total} {what}.{more}")
+
+
+def progress_bar(label: str, length: int, steps: Iterable[Any] | None = None) -> Any:
+    """Shown only on a terminal."""
+    return click.progressbar(
+        steps,
+        length,
+        label,
+        hidden=not sys.stderr.isatty(),
+        show_pos=True,
+        file=sys.stderr,
+        update_min_steps=max(1, length // 200),
+    )
 
 
 def cell(value: object) -> str:

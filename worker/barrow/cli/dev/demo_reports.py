@@ -6,13 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import click
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 import barrow
 from barrow import catalog
 from barrow.cli.dev.sidecar import Sidecar, until
+from barrow.cli.output import print_table
 from barrow.pipelines.reports import definition_file
 from barrow_domain.reports import definitions
 from barrow_domain.reports.definitions import DEMO_FILE, Definition
@@ -51,7 +49,7 @@ async def show(sidecar: Sidecar) -> None:
         _step("The queue is resumed, and the worker makes each report once.")
 
     for report in [await _finished_report(sidecar, record_id) for record_id in record_ids]:
-        Console(markup=False, emoji=False, highlight=False).print(_as_table(report))
+        _show_report(report)
     await _show_length(sidecar)
 
 
@@ -94,20 +92,20 @@ async def _show_length(sidecar: Sidecar) -> None:
     click.echo(f"  GET the queue's length: {queue['length']}")
 
 
-def _as_table(report: Any) -> Table:
-    title = f"\n  Record {report['recordId']}, of user {report['userId']}"
-    headings = ("rank", "category", "score", "%", "stars", "conclusion")
-    table = Table(*headings, title=title, title_justify="left", box=box.SIMPLE_HEAD)
-    for result in report["results"]:
-        table.add_row(
-            str(result["rank"]),
+def _show_report(report: Any) -> None:
+    click.echo(f"\nRecord {report['recordId']}, of user {report['userId']}")
+    rows = [
+        (
+            result["rank"],
             result["categoryName"],
             f"{result['score']:g}/{result['maxScore']:g}",
             f"{result['percentage']:.2f}",
             "★" * result["starLevel"],
             result["conclusion"],
         )
-    return table
+        for result in report["results"]
+    ]
+    print_table(("rank", "category", "score", "%", "stars", "conclusion"), rows)
 
 
 def _step(text: str) -> None:
