@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import structlog
 import trio
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 
 import barrow
@@ -16,11 +16,11 @@ from barrow.operations import jobs
 from barrow_admin import access
 from barrow_admin.about import Served
 from barrow_admin.envelope import Code, Refusal, failure, success
+from barrow_admin.intake import Intake
 from barrow_admin.routes import Route, Section
 from barrow_admin.stores import Store, Stores
 from barrow_domain.reports import errors as reports
 
-MAX_BODY_BYTES = 1024 * 1024
 _THREADS = 8  # for each route, so that one which waits starves no other
 
 _CODES: dict[type, Code] = {
@@ -49,15 +49,17 @@ class Endpoint:
         self._served = served
         self._stores = stores
         self._codec = barrow.Codec(route.request)
+        self._intake = Intake()
         self._slots = trio.CapacityLimiter(_THREADS)
 
     async def serve(self, request: Request) -> Response:
         try:
             access.require(self._section.role, request)
             named = [self._look_up(*parameter) for parameter in request.path_params.items()]
-            fields = msgspec.structs.asdict(await self._parse(request))
-            operation = partial(self._route.operation, *named, **fields)
-            return success(await self._store(named).call(operation, self._slots))
+            async with self._intake.body_of(request) as body:
+                fields = msgspec.structs.asdict(self._parse(request, body))
+                operation = partial(self._route.operation, *named, **fields)
+                return success(await self._store(named).call(operation, self._slots))
         except Exception as error:
             return explain(request, error)
 
@@ -75,8 +77,7 @@ class Endpoint:
             return self._stores.behind(named[:1] or self._served.pipelines)
         return self._stores.named(self._section.store)
 
-    async def _parse(self, request: Request) -> msgspec.Struct:
-        body = await read_body(request)
+    def _parse(self, request: Request, body: bytes) -> msgspec.Struct:
         if self._route.method == "POST":
             return self._codec.decode(body or b"{}")
         # A form sends the filters that were left blank, too.
@@ -89,19 +90,6 @@ def _one_named(name: str, kind: str, among: Sequence[Item]) -> Item:
             return item
     known = ", ".join(item.name for item in among) or "none"
     raise Refusal(Code.NO_QUEUE, f"no {kind} is named {name!r}: BARROW_PIPELINES gives {known}")
-
-
-async def read_body(request: Request) -> bytes:
-    # Starlette has a limit of its own, but answers in plain text.
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                raise Refusal(Code.TOO_LARGE, "the body is over the limit of 1 MiB")
-    except ClientDisconnect:
-        raise Refusal(Code.BAD_REQUEST, "the body was cut off") from None
-    return bytes(body)
 
 
 def explain(request: Request, error: Exception) -> Response:

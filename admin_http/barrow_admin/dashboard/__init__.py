@@ -14,8 +14,8 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from barrow_admin.access import Keys, Role
-from barrow_admin.endpoint import read_body
 from barrow_admin.envelope import success
+from barrow_admin.intake import chunks_of
 
 _FOLDER = files(__package__)
 _STATIC = {file.name: file.read_text("utf-8") for file in (_FOLDER / "static").iterdir()}
@@ -47,6 +47,8 @@ _POLICY = {
     "X-Content-Type-Options": "nosniff",
 }
 
+_FORM_BYTES = 8192  # anyone may send one
+
 log = structlog.get_logger()
 
 
@@ -67,7 +69,8 @@ class Dashboard:
     async def sign_in(self, request: Request) -> Response:
         if request.method != "POST":
             return _sign_in_form()
-        form = parse_qs((await read_body(request)).decode(errors="replace"))
+        body = b"".join([chunk async for chunk in chunks_of(request, _FORM_BYTES)])
+        form = parse_qs(body.decode(errors="replace"))
         client = request.client and request.client.host
         if self._keys.role_of(form.get("token", [""])[0].strip().encode()) is not Role.ADMIN:
             log.warning("a sign-in was refused", client=client)
