@@ -42,6 +42,17 @@ async def test_groups_run_side_by_side_and_each_in_its_order(sqs, sqlite, workin
     assert bodies([a1, b1, a2, *rest]) == ["a1", "b1", "a2", "a3", "b2"]
 
 
+async def test_a_delivery_that_lapsed_while_it_waited_is_not_started(sqs, sqlite, working):
+    queue = sqs("orders.fifo")
+    queue.send("a1", "a2", group="a")
+    async with working(barrow.Sqs(queue.url)) as worker:
+        (a1,) = await worker.take(1, limit=10)
+        (a2,) = set(worker.consumer._receipts.held) - {a1.receipt}
+        a2.expires_at = 0
+        await worker.settle([a1], DONE)
+        assert await worker.consumer.receive(10) == []
+
+
 async def test_a_failure_holds_back_the_rest_of_its_group_and_costs_it_nothing(sqs, sqlite, working):
     queue = sqs("orders.fifo")
     queue.send("first", "second", group="a")
