@@ -47,6 +47,7 @@ def test_a_pipeline_that_only_retries_needs_attention_before_anything_is_dead(pa
     page.goto("/")
     page.get_by_role("link", name="webhooks is failing: 1 retried and 0 done").click()
     delayed = page.get_by_role("row").filter(has_text=":5")
+    expect(delayed).to_contain_text("Error")
     expect(cell(delayed, "Attempt")).to_have_text("2")
     expect(cell(delayed, "Due")).to_have_text(re.compile(r"in (1 h 5\d min|2 h)"))
 

@@ -211,12 +211,12 @@ async def test_running_and_delayed_jobs_are_listed(source):
     source.send([b"a", b"b", b"c"])
     async with alive(source) as worker:
         running, late, soon = await take(worker, 3)
-        await worker.settle([(late, Retry(900, "x")), (soon, Retry(600, "x"))])
+        await worker.settle([(late, Retry(900, "x")), (soon, Retry(600, "y"))])
         listed = [(running.id, b"a", running.worker)]
         await shows(source, lambda: [(j.id, j.body, j.worker) for j in source.running_jobs()], listed)
-    assert [(j.id, j.body, j.attempt) for j in source.delayed_jobs()] == [
-        (soon.id, b"c", 2),
-        (late.id, b"b", 2),
+    assert [(j.id, j.body, j.attempt, j.error) for j in source.delayed_jobs()] == [
+        (soon.id, b"c", 2, "y"),
+        (late.id, b"b", 2, "x"),
     ]
     assert 500 < (source.delayed_jobs(limit=1)[0].due_at - datetime.now(UTC)).total_seconds() <= 601
 

@@ -69,6 +69,7 @@ async def test_a_bare_list_pushes_a_counted_retry_like_any_other_message(redis):
     assert orders_list.unsettled() == [b"new"]
     await worker.upkeep()
     assert redis.lrange("orders", 0, -1) == [b"new", b"waiting"]
+    assert not redis.exists("{orders}:errors")
 
 
 async def test_a_message_past_the_size_limit_is_dead_byte_for_byte(redis):

@@ -72,8 +72,16 @@ def _print_jobs(found: "JobPage", state: str, heading: str, as_json: bool) -> No
         print_json(found)
         return
     rows = [
-        (job.id, job.attempt, job.worker or job.due_at, job.body[:_SHOWN_CHARACTERS]) for job in found.items
+        (
+            job.id,
+            job.attempt,
+            job.worker or job.due_at,
+            job.body[:_SHOWN_CHARACTERS],
+            job.error[:_SHOWN_CHARACTERS],
+        )
+        for job in found.items
     ]
     if rows:
-        print_table(["id", "attempt", heading, "body"], rows)
+        failed = any(job.error for job in found.items)
+        print_table(["id", "attempt", heading, "body", "error" if failed else ""], rows)
     print_page_end(len(rows), found.total, f"{state} jobs", found.page, found.page_size)

@@ -43,6 +43,7 @@ class JobInfo(Struct, frozen=True):
     attempt: int = 1
     worker: str | None = None
     due_at: datetime | None = None
+    error: str = ""  # why it is delayed, if it has run
 
 
 class Source(Protocol):

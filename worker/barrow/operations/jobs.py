@@ -32,13 +32,14 @@ class StillRunning(BarrowError):
 
 
 class ListedJob(msgspec.Struct, frozen=True, rename="camel"):
-    """Running on `worker`, or delayed until `dueAt`. A long body is cut short."""
+    """Running on `worker`, or delayed until `dueAt` after any `error`. A long body is cut short."""
 
     id: str
     body: str
     attempt: int
     worker: str | None
     due_at: datetime | None
+    error: str
 
 
 class JobPage(msgspec.Struct, frozen=True, rename="camel"):
@@ -88,6 +89,6 @@ def cancel(pipeline: Pipeline[Any], job_id: str) -> Stopped:
 
 def _listed(jobs: Iterable[JobInfo]) -> list[ListedJob]:
     return [
-        ListedJob(job.id, as_text(job.body[:LISTED_BYTES]), job.attempt, job.worker, job.due_at)
+        ListedJob(job.id, as_text(job.body[:LISTED_BYTES]), job.attempt, job.worker, job.due_at, job.error)
         for job in jobs
     ]

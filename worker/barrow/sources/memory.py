@@ -28,6 +28,7 @@ class _Entry(Struct, frozen=True):
     body: bytes
     attempt: int = 1
     crashes: int = 0
+    error: str = ""
 
 
 class Memory:
@@ -86,7 +87,10 @@ class Memory:
     def delayed_jobs(self, offset: int = 0, limit: int = 100) -> list[JobInfo]:
         start = datetime.now(UTC) - timedelta(seconds=self.now())
         page = sorted(self.delayed)[offset : offset + limit]
-        return [JobInfo(e.id, e.body, e.attempt, due_at=start + timedelta(seconds=due)) for due, _, e in page]
+        return [
+            JobInfo(e.id, e.body, e.attempt, due_at=start + timedelta(seconds=due), error=e.error)
+            for due, _, e in page
+        ]
 
     def cancel(self, job_id: str) -> bool:
         found = {n for claims in self.claims.values() for n, entry in claims.items() if entry.id == job_id}
@@ -157,8 +161,9 @@ class MemoryConsumer:
             if (entry := queue.claims.get(claim.worker, {}).pop(claim.receipt, None)) is None:
                 continue
             match outcome:
-                case Retry(after, _, spent, body):
-                    queue.add(replace(entry, body=body or entry.body, attempt=claim.attempt + spent), after)
+                case Retry(after, error, spent, body):
+                    attempt = claim.attempt + spent
+                    queue.add(replace(entry, body=body or entry.body, attempt=attempt, error=error), after)
                 case Dead(error, trace):
                     now = datetime.now(UTC)
                     queue.dead.append(

@@ -25,7 +25,11 @@ export function delayedJobs(name, visit, tabs) {
 
 function jobs(name, state, { query, opened, isHeld }, tabs, moreColumns) {
   const page = watch(withQuery(queuePath(name, state), { page: query.page }), { held: isHeld });
-  const summary = ({ id, body }) => [h("code.clipped", body), h("code.clipped.muted", id)];
+  const summary = ({ id, body, error }) => [
+    error ? h("span.clipped.name", error) : null,
+    h("code.clipped", body),
+    h("code.clipped.muted", id),
+  ];
   const columns = [
     { title: "Message and job id", kind: "lead", cell: (job) => disclosure(opened, job.id, summary(job)) },
     { title: "Attempt", kind: "number", cell: ({ attempt }) => attempt },
@@ -37,8 +41,12 @@ function jobs(name, state, { query, opened, isHeld }, tabs, moreColumns) {
       columns,
       rows: items,
       key: ({ id }) => id,
-      detail: ({ id, body }) =>
-        opened.has(id) && [passage("Message", body), h("p.muted", "Job ", h("code", id))],
+      detail: ({ id, body, error }) =>
+        opened.has(id) && [
+          error ? passage("Last error", error) : null,
+          passage("Message", body),
+          h("p.muted", "Job ", h("code", id)),
+        ],
       none: `No ${state} jobs here.`,
     });
   return [h("div.bar", tabs), loaded(page, (data) => [list(data), pager(data)])];

@@ -144,5 +144,7 @@ def _whole(option: str, value: int, least: int) -> int:
 
 def _job(job_id: bytes, msg: bytes, worker: str | None = None, due_at: datetime | None = None) -> JobInfo:
     task = read_task(msg)
-    body, attempt = (task.payload, attempt_of(task)) if task else (msg, 1)
-    return JobInfo(job_id.decode(errors="backslashreplace"), body, attempt, worker, due_at)
+    body, attempt, error = (task.payload, attempt_of(task), task.error_msg) if task else (msg, 1, "")
+    return JobInfo(
+        job_id.decode(errors="backslashreplace"), body, attempt, worker, due_at, error if due_at else ""
+    )

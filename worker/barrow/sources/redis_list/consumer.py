@@ -31,18 +31,18 @@ class ListConsumer(LeasedConsumer):
         moves = [field for claim, outcome in rest for field in (claim.receipt, *self._move(claim, outcome))]
         return [msgspec.msgpack.encode(done), *moves]
 
-    def _move(self, claim: Claim, outcome: Outcome) -> tuple[str, str, int | str, bytes]:
+    def _move(self, claim: Claim, outcome: Outcome) -> tuple[str, str, int | str, bytes, str | bytes]:
         match outcome:
-            case Retry(after, _, spent, body):
+            case Retry(after, error, spent, body):
                 bare = self._bare and body is not None
                 renewed = (
                     f"{claim.worker}-{claim.receipt}"
                     if bare
                     else ticket(claim.id, claim.attempt + spent, claim.crashes)
                 )
-                return "retry", renewed, round(after * 1000), body or b""
+                return "retry", renewed, round(after * 1000), body or b"", error
             case Dead(error, traceback):
                 cause = Cause(claim.id, error, traceback, claim.attempt, claim.crashes, datetime.now(UTC))
-                return "dead", claim.id, "", msgspec.json.encode(cause)
+                return "dead", claim.id, "", b"", msgspec.json.encode(cause)
             case _:
-                return "release", ticket(claim.id, claim.attempt, claim.crashes), "", b""
+                return "release", ticket(claim.id, claim.attempt, claim.crashes), "", b"", ""

@@ -4,6 +4,7 @@
 --   L:dead              list  bare bodies, newest on the left
 --   {L}:ready           list  entries that have an id already; claimed before L
 --   {L}:delayed         zset  entries, by when they fall due
+--   {L}:errors          hash  a delayed retry's id -> its last error
 --   {L}:claims:<name>   hash  number -> entry
 --   {L}:causes          hash  a dead letter's id -> SHA-1 of its body, and then JSON about its death
 --   {L}:burials         zset  those ids, by serial number: L:dead's order, unless another program changed that
@@ -21,5 +22,5 @@ local list = KEYS[1]
 local own = '{' .. list .. '}:'
 local dead, ready, delayed = list .. ':dead', own .. 'ready', own .. 'delayed'
 local causes, burials, copies = own .. 'causes', own .. 'burials', own .. 'copies'
-local paused = own .. 'paused'
+local errors, paused = own .. 'errors', own .. 'paused'
 

@@ -13,6 +13,7 @@ for _ = 1, 64 do
       redis.call('LPUSH', ready, entry)
     end
     redis.call('ZREM', delayed, entry)
+    redis.call('HDEL', errors, string.match(entry, '^%S*'))
     bytes_left = bytes_left - #entry
   end
   if bytes_left <= 0 then break end

@@ -1,8 +1,8 @@
 -- Store outcomes. A claim that is gone was settled before, so running this twice changes nothing.
--- ARGV: name, claimed, settled, the numbers that are done (MessagePack), and then five for each of the rest:
---   number, 'release', ticket, '',    ''
---   number, 'retry',   ticket, delay, a new body or ''
---   number, 'dead',    id,     '',    JSON about its cause
+-- ARGV: name, claimed, settled, the numbers that are done (MessagePack), and then six for each of the rest:
+--   number, 'release', ticket, '',    '',               ''
+--   number, 'retry',   ticket, delay, a new body or '', its error
+--   number, 'dead',    id,     '',    '',               JSON about its cause
 -- Returns nil if the worker has lost its claims.
 local name, settled, now = ARGV[1], tonumber(ARGV[3]), now_ms()
 local claims = claims_key(name)
@@ -27,17 +27,18 @@ for first = 1, #done, 1000 do
   redis.call('HDEL', claims, unpack(done, first, math.min(first + 999, #done)))
 end
 
-for at = 5, #ARGV, 5 do
-  local number, outcome, ticket, delay, text = unpack(ARGV, at, at + 4)
+for at = 5, #ARGV, 6 do
+  local number, outcome, ticket, delay, new_body, cause = unpack(ARGV, at, at + 5)
   local entry = redis.call('HGET', claims, number)
   if entry then
     local body = body_of(entry)
     if outcome == 'release' then
       redis.call('RPUSH', ready, ticket .. '\n' .. body)
     elseif outcome == 'retry' then
-      redis.call('ZADD', delayed, now + delay, ticket .. '\n' .. (text ~= '' and text or body))
+      redis.call('ZADD', delayed, now + delay, ticket .. '\n' .. (new_body ~= '' and new_body or body))
+      redis.call('HSET', errors, string.match(ticket, '^%S*'), cause)
     else
-      bury(body, ticket, text)
+      bury(body, ticket, cause)
     end
     redis.call('HDEL', claims, number)
   end

@@ -3,6 +3,8 @@
 import secrets
 from collections.abc import Collection, Sequence
 
+from msgspec.structs import replace
+
 from barrow.engine.source import Consumer, Counts, DeadLetter, JobInfo, WorkerInfo
 from barrow.errors import ConfigError
 from barrow.sources import redis
@@ -69,7 +71,12 @@ class RedisList:
     def delayed_jobs(self, offset: int = 0, limit: int = 100) -> list[JobInfo]:
         with redis.reaching(key=self.key) as server:
             page = server.zrange(f"{{{self.key}}}:delayed", offset, offset + limit - 1, withscores=True)
-        return [delayed_job(entry, due_ms) for entry, due_ms in page[:limit]]
+            jobs = [delayed_job(entry, due_ms) for entry, due_ms in page[:limit]]
+            errors = server.hmget(f"{{{self.key}}}:errors", [job.id for job in jobs]) if jobs else []
+        return [
+            replace(job, error=(error or b"").decode(errors="replace"))
+            for job, error in zip(jobs, errors, strict=True)
+        ]
 
     def cancel(self, job_id: str) -> bool:
         return bool(ask(self.key, "cancel", job_id))

@@ -135,7 +135,10 @@ class Sqs:
     def delayed_jobs(self, offset: int = 0, limit: int = 100) -> list[JobInfo]:
         later = [self._ours, messages.c.state == State.WAITING, messages.c.due_at > _now()]
         page = sa.select(messages).where(*later).order_by(messages.c.due_at).offset(offset).limit(limit)
-        return [JobInfo(row.id, row.body, row.attempt, due_at=_moment(row.due_at)) for row in _read(page)]
+        return [
+            JobInfo(row.id, row.body, row.attempt, due_at=_moment(row.due_at), error=row.error or "")
+            for row in _read(page)
+        ]
 
     def cancel(self, job_id: str) -> bool:
         names = [w.name for w in self._live_workers() if any(job.id == job_id for job in read_jobs(w.jobs))]
