@@ -68,6 +68,7 @@ class Trial:
         self.redis.flushall()
         self._processes: list[Any] = []
         self._env = {
+            "PATH": os.environ["PATH"],
             "BENCH_CASE": case.to_json(),
             "BENCH_FOLDER": str(self.folder),
             "BENCH_BARROW_PACKAGES": sysconfig.get_path("purelib"),
