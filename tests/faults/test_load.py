@@ -60,7 +60,7 @@ def test_a_huge_backlog_is_taken_no_faster_than_it_is_done_and_memory_stays_flat
     def memory_after(jobs):
         def has_done_them():
             counts = source.counts()
-            assert counts.running <= 4_000 + 64
+            assert counts.running <= 8_000 + 64
             return counts.waiting <= backlog - jobs
 
         eventually(has_done_them, 120)

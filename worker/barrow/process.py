@@ -23,6 +23,9 @@ _LAST_RESORT_SECONDS = 4.5  # after the grace time; Kubernetes allows 30 s in al
 def run(items: Iterable[Servable], backend: str = "trio") -> None:
     gc.freeze()  # what is loaded by now lives for good, so the collector need not visit it
     gc.set_threshold(20_000)  # above what a batch of claims allocates, which is all freed without it
+    # A busy loop drops the GIL for an instant at each turn, which restarts a waiting thread's timer. Unless
+    # that is shorter than a turn, the threads that claim and settle run only once the loop is out of work.
+    sys.setswitchinterval(0.0003)
     anyio.run(_work_until_signalled, items, backend=backend)
 
 

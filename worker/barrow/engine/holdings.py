@@ -24,8 +24,9 @@ from barrow.errors import Disrupted
 
 T = TypeVar("T")
 
-_AHEAD_SECONDS = 0.02
-_MOST_AHEAD = 4_000
+_AHEAD_SECONDS = 0.04
+_MOST_AHEAD = 8_000
+_GATHER_SECONDS = 0.005
 _DEEP_BACKLOG = 200
 _MOST_BYTES = 16 * 1024 * 1024
 
@@ -209,7 +210,7 @@ class Holdings:
     async def outcomes(self) -> list[tuple[Claim, Outcome]]:
         await self.ended.until(lambda: self._outcomes)
         if len(self.backlog) > _DEEP_BACKLOG:  # no runner is short of work, so one round trip can serve more
-            await anyio.sleep(_AHEAD_SECONDS / 4)
+            await anyio.sleep(_GATHER_SECONDS)
         return take_all(self._outcomes)
 
     def settled(self, outcomes: list[tuple[Claim, Outcome]], handed_back: int) -> None:
