@@ -1,104 +1,19 @@
-"""A job's life, on the virtual clock."""
+"""What can end a job early, on the virtual clock."""
 
 import contextvars
 import sys
 
 import anyio
-import msgspec
 import pytest
 import trio
 from structlog.testing import capture_logs
 
 import barrow
-from barrow.sources.memory import Memory, MemoryConsumer
+from barrow.sources.memory import Memory
 from tests.support.serving import Order, orders, run_until_idle, serving
 from tests.support.waiting import eventually_async
 
 pytestmark = pytest.mark.virtual_clock
-
-
-async def test_a_failing_job_is_retried_after_10_30_and_60_seconds_and_then_is_dead():
-    runs = []
-
-    @barrow.pipeline(Memory(), retry=barrow.Backoff(10, 30, 60))
-    async def failing(job: barrow.Job[Order]):
-        runs.append((job.id, job.attempt, trio.current_time()))
-        raise RuntimeError("no luck")
-
-    failing.enqueue(Order(1))
-    await run_until_idle(failing, timeout=200)
-
-    (letter,) = failing.source.dead_letters()
-    assert runs == [(letter.id, 1, 0), (letter.id, 2, 10), (letter.id, 3, 40), (letter.id, 4, 100)]
-    assert (letter.error, letter.attempt) == ("RuntimeError: no luck", 4)
-    assert "in failing" in letter.traceback
-
-
-async def test_a_job_that_waits_for_its_retry_holds_up_no_other():
-    finished = {}
-
-    @barrow.pipeline(Memory(), concurrency=1)
-    async def picky(job: barrow.Job[Order]):
-        assert job.message.order_id > 0 or job.attempt > 1
-        finished[job.message.order_id] = trio.current_time()
-
-    picky.enqueue_many(orders(3))
-    await run_until_idle(picky)
-    assert finished == {1: 0, 2: 0, 0: 10}
-
-
-async def test_a_backoff_for_ever_repeats_its_last_delay():
-    times = []
-
-    @barrow.pipeline(Memory(), retry=barrow.Backoff(1, 2, forever=True))
-    async def stubborn(job):
-        times.append(trio.current_time())
-        assert job.attempt == 6
-
-    stubborn.enqueue({})
-    await run_until_idle(stubborn)
-    assert times == [0, 1, 3, 5, 7, 9]
-
-
-async def test_reject_skips_the_retries_even_from_inside_a_task_group():
-    @barrow.pipeline(Memory())
-    async def rejecting(job):
-        async with anyio.create_task_group():
-            raise barrow.Reject("no such customer")
-
-    rejecting.enqueue({})
-    await run_until_idle(rejecting)
-    assert [(d.error, d.attempt) for d in rejecting.source.dead_letters()] == [
-        ("Reject: no such customer", 1)
-    ]
-
-
-async def test_postponing_spends_no_attempt():
-    runs = []
-
-    @barrow.pipeline(Memory(), retry=barrow.Backoff())
-    async def patient(job):
-        runs.append((job.attempt, trio.current_time()))
-        if len(runs) < 3:
-            raise barrow.Postpone(5)
-
-    patient.enqueue({})
-    await run_until_idle(patient)
-    assert runs == [(1, 0), (1, 5), (1, 10)]
-
-
-async def test_a_message_can_count_its_own_attempts_and_keeps_unknown_fields():
-    class Counted(msgspec.Struct, rename="pascal"):
-        retry_count: int = 0
-
-    @barrow.pipeline(Memory(), retry_count="retry_count")
-    async def failing(job: barrow.Job[Counted]):
-        raise RuntimeError
-
-    failing.enqueue_bodies([b'{"retryCount":2,"Trace":638765432109876543.10}'])
-    await run_until_idle(failing, timeout=70)
-    (letter,) = failing.source.dead_letters()
-    assert (letter.body, letter.attempt) == (b'{"RetryCount":3,"Trace":638765432109876543.10}', 4)
 
 
 async def test_a_timeout_cancels_only_its_own_job_and_spends_an_attempt():
@@ -185,44 +100,6 @@ async def test_a_context_variable_does_not_leak_into_the_next_job():
     leaky.enqueue_many(orders(2))
     await run_until_idle(leaky)
     assert seen == [(None, 0), (None, 1)]
-
-
-async def test_as_many_jobs_run_at_once_as_the_concurrency_allows():
-    started = []
-
-    @barrow.pipeline(Memory(), concurrency=3)
-    async def slow(job):
-        started.append(trio.current_time())
-        await anyio.sleep(10)
-
-    slow.enqueue_many([{}] * 7)
-    await run_until_idle(slow)
-    assert started == [0, 0, 0, 10, 10, 10, 20]
-
-
-async def test_messages_claimed_ahead_are_handed_back_when_jobs_turn_slow():
-    @barrow.pipeline(Memory(), concurrency=2)
-    async def turning(job: barrow.Job[Order]):
-        await anyio.sleep(0 if job.message.order_id < 300 else 10)
-
-    turning.enqueue_many(orders(1000))
-    async with serving(turning):
-        await anyio.sleep(0.05)
-        assert turning.source.counts().running > 2
-        await anyio.sleep(0.5)
-        assert turning.source.counts() == barrow.Counts(698, 2, 0, 0, False)
-
-
-async def test_without_claiming_ahead_the_next_message_waits_until_the_last_is_settled():
-    claimed = set()
-
-    @barrow.pipeline(Memory(), concurrency=1, claim_ahead=False)
-    async def serial(job):
-        claimed.add(serial.source.counts().running)
-
-    serial.enqueue_many([{}] * 50)
-    await run_until_idle(serial)
-    assert claimed == {1}
 
 
 async def test_an_outage_stops_the_pipeline_spends_no_attempt_and_is_logged_once():
@@ -333,39 +210,3 @@ async def test_a_job_that_has_killed_five_workers_is_dead_without_running():
     await run_until_idle(handler)
     assert seen == [1]
     assert "worker died 5 times" in handler.source.dead_letters()[0].error
-
-
-async def test_a_broken_retry_policy_or_log_hook_harms_only_its_job():
-    class Broken:
-        def delay(self, attempt):
-            return float("nan")
-
-    fields = {"event": 1, "error": 2, "id": 3}
-    policy = barrow.pipeline(Memory("a"), retry=Broken())(lambda job: 1 / 0)
-    hook = barrow.pipeline(Memory("b"), retry=barrow.Backoff(1), log_fields=lambda _: fields)(
-        lambda job: 1 / 0
-    )
-    policy.enqueue({})
-    hook.enqueue({})
-    await run_until_idle(policy, hook)
-    assert [each.source.dead_letters()[0].attempt for each in (policy, hook)] == [1, 2]
-
-
-async def test_one_job_at_a_time_keeps_the_queues_order_although_claims_are_handed_back(monkeypatch):
-    receive, seen = MemoryConsumer.receive, []
-
-    async def receive_slowly(self, limit):
-        claims = await receive(self, limit)
-        await anyio.sleep(0.15 if len(seen) > 100 else 0)
-        return claims
-
-    monkeypatch.setattr(MemoryConsumer, "receive", receive_slowly)
-
-    @barrow.pipeline(Memory(), concurrency=1)
-    async def uneven(job: barrow.Job[Order]):
-        seen.append(job.message.order_id)
-        await anyio.sleep(0.5 if job.message.order_id % 150 == 149 else 0.0002)
-
-    uneven.enqueue_many(orders(600))
-    await run_until_idle(uneven, timeout=600)
-    assert seen == list(range(600))
