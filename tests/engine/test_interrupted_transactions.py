@@ -164,3 +164,23 @@ async def test_barrows_own_short_lock_timeout_is_never_charged_to_a_job(postgres
             rival.rollback()
             await eventually_async(lambda: is_idle(pipeline))
     assert paid(postgres) == [0, 1, 2, 3]
+
+
+async def test_a_migration_under_a_prepared_statement_spends_no_attempt(postgres):
+    create_paid(postgres)
+    prepared = []
+
+    def read_back(job, db):
+        db.execute(text("select * from paid")).all()
+        prepared.append(db.scalar(text("select count(*) from pg_prepared_statements")))
+
+    pipeline = payments("alone", read_back, concurrency=1)
+    pipeline.enqueue_many(orders(10))
+    await run_until_idle(pipeline)
+    assert prepared[-1] > 0
+
+    with postgres.begin() as db:
+        db.exec_driver_sql("alter table paid add column note text")
+    pipeline.enqueue(Order(99))
+    await run_until_idle(pipeline)
+    assert (paid(postgres)[-1], pipeline.source.dead_letters()) == (99, [])

@@ -30,7 +30,7 @@ class WatchedConnection(psycopg.Connection[Any]):
 
     @classmethod
     def open(cls, options: dict[str, Any], is_forsaken: "Callable[[WatchedConnection], bool]") -> Self:
-        # No prepared statements: PgBouncer may send one to a session that never prepared it.
+        # PgBouncer may send a prepared statement to a session that never prepared it.
         connection = cls.connect(**options, prepare_threshold=None)
         connection.name, connection.is_forsaken = secrets.token_hex(6), is_forsaken
         return connection
