@@ -26,7 +26,7 @@ async def test_a_failing_job_is_retried_after_10_30_and_60_seconds_and_then_is_d
     (letter,) = failing.source.dead_letters()
     assert runs == [(letter.id, 1, 0), (letter.id, 2, 10), (letter.id, 3, 40), (letter.id, 4, 100)]
     assert (letter.error, letter.attempt) == ("RuntimeError: no luck", 4)
-    assert "in failing" in letter.traceback
+    assert letter.traceback.splitlines()[1].endswith("in failing")
 
 
 async def test_a_job_that_waits_for_its_retry_holds_up_no_other():

@@ -101,9 +101,12 @@ def describe(error: BaseException) -> str:
 
 
 def trace(error: BaseException) -> str:
-    if error.__traceback__ is None:
+    """The traceback from the handler on: the engine's frames above it are always the same."""
+    if (frames := error.__traceback__) is None:
         return ""
-    return _storable("".join(traceback.format_exception(error)), _TRACEBACK_CHARACTERS)
+    while frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
+        frames = frames.tb_next
+    return _storable("".join(traceback.format_exception(type(error), error, frames)), _TRACEBACK_CHARACTERS)
 
 
 def _storable(text: str, limit: int) -> str:
