@@ -67,3 +67,22 @@ async def test_one_job_at_a_time_keeps_the_queues_order_although_claims_are_hand
     uneven.enqueue_many(orders(600))
     await run_until_idle(uneven, timeout=600)
     assert seen == list(range(600))
+
+
+async def test_a_queue_that_is_far_away_is_claimed_from_further_ahead(monkeypatch):
+    settle, batches = MemoryConsumer.settle, []
+
+    async def settle_far_away(consumer, outcomes):
+        batches.append(len(outcomes))
+        await anyio.sleep(0.1)
+        await settle(consumer, outcomes)
+
+    monkeypatch.setattr(MemoryConsumer, "settle", settle_far_away)
+
+    @barrow.pipeline(Memory(), concurrency=2)
+    async def quick(job):
+        pass
+
+    quick.enqueue_many([{}] * 1000)
+    await run_until_idle(quick)
+    assert len(batches) < 15

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 
 import anyio
 import structlog
@@ -17,15 +17,17 @@ from barrow.serving import serve_until
 
 log = structlog.get_logger()
 
+_SWITCH_SECONDS = 0.0003
 _LAST_RESORT_SECONDS = 4.5  # after the grace time; Kubernetes allows 30 s in all by default
 
 
-def run(items: Iterable[Servable], backend: str = "trio") -> None:
+def run(items: Collection[Servable], backend: str = "trio") -> None:
     gc.freeze()  # what is loaded by now lives for good, so the collector need not visit it
     gc.set_threshold(20_000)  # above what a batch of claims allocates, which is all freed without it
     # A busy loop drops the GIL for an instant at each turn, which restarts a waiting thread's timer. Unless
     # that is shorter than a turn, the threads that claim and settle run only once the loop is out of work.
-    sys.setswitchinterval(0.0003)
+    # Each pipeline makes the turn longer, and adds threads that would wake for nothing.
+    sys.setswitchinterval(min(_SWITCH_SECONDS * max(len(items), 1), sys.getswitchinterval()))
     anyio.run(_work_until_signalled, items, backend=backend)
 
 

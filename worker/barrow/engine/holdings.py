@@ -24,7 +24,8 @@ from barrow.errors import Disrupted
 
 T = TypeVar("T")
 
-_AHEAD_SECONDS = 0.04
+_AHEAD_SECONDS, _LONGEST_AHEAD_SECONDS = 0.04, 0.25
+_AHEAD_ROUND_TRIPS = 4
 _MOST_AHEAD = 8_000
 _GATHER_SECONDS = 0.005
 _DEEP_BACKLOG = 200
@@ -72,6 +73,7 @@ class Holdings:
         # To keep the queue's order, claiming and handing back never overlap.
         self._receiving, self._returning = False, 0
         self._recent, self._recent_at = 0.0, anyio.current_time()
+        self._settling_since = self._round_trip = 0.0
         self._arrived = Bell()
         self._failed = Bell()
         self.ended = Bell()
@@ -142,7 +144,9 @@ class Holdings:
         return (self._slots - len(self.stuck)) * self._slot_size + ahead
 
     def _recently_done(self) -> float:
-        return self._recent * math.exp((self._recent_at - anyio.current_time()) / _AHEAD_SECONDS)
+        # A far queue, or a loop that many pipelines share, makes round trips slow: each has to bring more.
+        window = min(max(_AHEAD_SECONDS, _AHEAD_ROUND_TRIPS * self._round_trip), _LONGEST_AHEAD_SECONDS)
+        return self._recent * math.exp((self._recent_at - anyio.current_time()) / window)
 
     # The runners' side
 
@@ -211,6 +215,7 @@ class Holdings:
         await self.ended.until(lambda: self._outcomes)
         if len(self.backlog) > _DEEP_BACKLOG:  # no runner is short of work, so one round trip can serve more
             await anyio.sleep(_GATHER_SECONDS)
+        self._settling_since = anyio.current_time()
         return take_all(self._outcomes)
 
     def settled(self, outcomes: list[tuple[Claim, Outcome]], handed_back: int) -> None:
@@ -219,6 +224,7 @@ class Holdings:
         self._bytes -= sum([len(claim.body) for claim, _ in outcomes])
         finished = len(outcomes) - handed_back
         self._recent, self._recent_at = self._recently_done() + finished, anyio.current_time()
+        self._round_trip = self._recent_at - self._settling_since
         self.changed.ring()
 
 
