@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import psutil
@@ -25,6 +26,7 @@ Measure = Callable[[Trial], Figures]
 RATE = Figure("rate", "jobs/s", more_is_better=True)
 PEAK_RSS = Figure("peak RSS", "MB")
 REDIS_CPU = Figure("Redis CPU", "µs/job")
+DATABASE_CPU = Figure("PostgreSQL CPU", "µs/job")
 PICKUP_P50 = Figure("pickup p50", "ms")
 PICKUP_P99 = Figure("pickup p99", "ms")
 RERUN = Figure("rerun", "s")
@@ -52,7 +54,7 @@ def drain(trial: Trial) -> Figures:
         return left <= trial.case.jobs * (1 - _WARM_UP_SHARE)
 
     trial.wait_until(warmed_up)
-    started, redis_cpu = time.monotonic(), _redis_cpu_seconds(trial)
+    started, cpu_before = time.monotonic(), _servers_cpu_seconds(trial)
     processes, sizes = trial.worker_processes(), []
 
     def drained() -> bool:
@@ -60,12 +62,13 @@ def drain(trial: Trial) -> Figures:
         return not any(trial.unsettled())
 
     trial.wait_until(drained)
-    seconds, redis_cpu = time.monotonic() - started, _redis_cpu_seconds(trial) - redis_cpu
+    seconds, cpu_after = time.monotonic() - started, _servers_cpu_seconds(trial)
     trial.check_work()
     memory = {PEAK_RSS: max(sizes) / 1e6 / trial.case.workers}
     if left < trial.case.jobs / 2:  # most of it went between two looks: too quick to time
         return memory
-    return {RATE: left / seconds, **memory, REDIS_CPU: redis_cpu / left * 1e6}
+    cpu = {server: (cpu_after[server] - cpu_before[server]) / left * 1e6 for server in cpu_after}
+    return {RATE: left / seconds, **memory, **cpu}
 
 
 def bursts(trial: Trial) -> Figures:
@@ -146,9 +149,22 @@ def _run_first_job(trial: Trial) -> float:
     return time.monotonic() - started
 
 
-def _redis_cpu_seconds(trial: Trial) -> float:
+def _servers_cpu_seconds(trial: Trial) -> Figures:
     used = trial.redis.info("cpu")
-    return float(used["used_cpu_user"] + used["used_cpu_sys"])
+    seconds = {REDIS_CPU: float(used["used_cpu_user"] + used["used_cpu_sys"])}
+    if trial.case.needs_database:
+        seconds[DATABASE_CPU] = _family_cpu_seconds(trial.postmaster)
+    return seconds
+
+
+def _family_cpu_seconds(parent: psutil.Process) -> float:
+    """A child that has ended counts through its parent."""
+    seconds = 0.0
+    for member in (parent, *parent.children()):
+        with suppress(psutil.NoSuchProcess):
+            times = member.cpu_times()
+            seconds += times.user + times.system + times.children_user + times.children_system
+    return seconds
 
 
 def _cpu_seconds(processes: list[psutil.Process]) -> float:

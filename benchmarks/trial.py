@@ -41,14 +41,14 @@ class Stores:
 
     @contextmanager
     def new_database(self) -> Iterator[str]:
-        self._postgres.execute("create database trial template migrated")
+        self.postgres.execute("create database trial template migrated")
         try:
-            yield self._postgres.url("trial")
+            yield self.postgres.url("trial")
         finally:
-            self._postgres.execute("drop database trial with (force)")
+            self.postgres.execute("drop database trial with (force)")
 
     @cached_property
-    def _postgres(self) -> Any:
+    def postgres(self) -> Any:
         server = self._cleanup.enter_context(PostgresServer("--fsync=on", "--max_connections=400"))
         server.execute("create database migrated")
         env = {**os.environ, "BARROW_DATABASE_URL": server.url("migrated")}
@@ -80,6 +80,7 @@ class Trial:
         if case.needs_database:
             url = self._env["BARROW_DATABASE_URL"] = cleanup.enter_context(stores.new_database())
             self.db = cleanup.enter_context(psycopg.connect(url, autocommit=True))
+            self.postmaster = psutil.Process(stores.postgres.process.pid)
             records.prepare(self.db, case)
         if case.work == "cart":
             self.sqs = cleanup.enter_context(sqs.serving())
