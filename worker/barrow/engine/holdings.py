@@ -27,6 +27,7 @@ T = TypeVar("T")
 _AHEAD_SECONDS, _LONGEST_AHEAD_SECONDS = 0.04, 0.25
 _AHEAD_ROUND_TRIPS = 4
 _MOST_AHEAD = 8_000
+_MOST_AHEAD_OF_BATCHES = 2_000  # they are no quicker with more
 _GATHER_SECONDS = 0.005
 _DEEP_BACKLOG = 200
 _MOST_BYTES = 16 * 1024 * 1024
@@ -68,7 +69,9 @@ class Holdings:
         self.durations: list[float] = []
         self._failures: list[tuple[Claim, BaseException]] = []
         self._outcomes: list[tuple[Claim, Outcome]] = []
-        self._slots, self._slot_size, self._claim_ahead = slots, slot_size, claim_ahead
+        self._slots, self._slot_size = slots, slot_size
+        most_ahead = _MOST_AHEAD if slot_size == 1 else _MOST_AHEAD_OF_BATCHES
+        self._most_ahead = most_ahead if claim_ahead else 0
         self._bytes = self._closings = 0
         # To keep the queue's order, claiming and handing back never overlap.
         self._receiving, self._returning = False, 0
@@ -140,7 +143,7 @@ class Holdings:
 
     def _wanted(self) -> int:
         """Enough to fill the slots, and as many more as have finished in the last few milliseconds."""
-        ahead = min(int(self._recently_done()), _MOST_AHEAD) if self._claim_ahead else 0
+        ahead = min(int(self._recently_done()), self._most_ahead)
         return (self._slots - len(self.stuck)) * self._slot_size + ahead
 
     def _recently_done(self) -> float:
