@@ -166,21 +166,22 @@ async def test_barrows_own_short_lock_timeout_is_never_charged_to_a_job(postgres
     assert paid(postgres) == [0, 1, 2, 3]
 
 
-async def test_a_migration_under_a_prepared_statement_spends_no_attempt(postgres):
-    create_paid(postgres)
-    prepared = []
+@pytest.mark.parametrize("query", ["select 1", "select * from paid"])
+async def test_a_migration_under_a_running_worker_changes_no_value_and_spends_no_attempt(postgres, query):
+    create_paid(postgres, ", code int")
 
-    def read_back(job, db):
-        db.execute(text("select * from paid")).all()
-        prepared.append(db.scalar(text("select count(*) from pg_prepared_statements")))
+    def set_code(job, db):
+        db.execute(text("update paid set code = :code"), {"code": "007"})
+        db.execute(text(query)).all()
 
-    pipeline = payments("alone", read_back, concurrency=1)
+    pipeline = payments("alone", set_code, concurrency=1)
     pipeline.enqueue_many(orders(10))
     await run_until_idle(pipeline)
-    assert prepared[-1] > 0
 
     with postgres.begin() as db:
-        db.exec_driver_sql("alter table paid add column note text")
+        db.exec_driver_sql("alter table paid alter code type text, add column note text")
     pipeline.enqueue(Order(99))
     await run_until_idle(pipeline)
     assert (paid(postgres)[-1], pipeline.source.dead_letters()) == (99, [])
+    with postgres.connect() as db:
+        assert db.scalar(text("select code from paid where order_id = 99")) == "007"

@@ -1,4 +1,4 @@
-"""PostgreSQL, directly or behind PgBouncer, where nothing outlives its transaction."""
+"""PostgreSQL, directly or behind PgBouncer: nothing here outlives its transaction."""
 
 import re
 from collections.abc import Collection
@@ -30,7 +30,6 @@ _TROUBLES = {
     "53100": Trouble.OUTAGE,  # the disk is full
     "58030": Trouble.OUTAGE,  # an I/O error
 }
-_RUNS_BEFORE_PREPARING = 5
 _LONGEST_TIMEOUT_MS = 2**31 - 1
 _MISCONFIGURED = re.compile(
     "authentication failed|does not exist|no password|pg_hba|invalid connection option"
@@ -54,7 +53,6 @@ class _GuardedConnection(WatchedConnection):
     """While guarded, it begins no second transaction, which would have no guard and no inbox row."""
 
     guarded = False
-    direct: bool | None = None  # whether it keeps one session
 
     def cursor(self, *arguments: Any, **options: Any) -> Any:
         if self.guarded and self.pgconn.transaction_status == TransactionStatus.IDLE:
@@ -75,12 +73,6 @@ class PostgreSQL(Database):
         for engine in (self.engine, self._fresh):
             event.listen(engine, "do_connect", self._connect)
         event.listen(self.engine, "invalidate", lambda connection, *_: self._lost.add(connection.name))
-
-    def expect_repeats(self, db: Transaction) -> None:
-        if db.driver.direct is None:  # a pooler reports a pid of its own making
-            db.driver.direct = db.scalar(text("select pg_backend_pid()")) == db.driver.info.backend_pid
-        if db.driver.direct:
-            db.driver.prepare_threshold = _RUNS_BEFORE_PREPARING
 
     def end_sessions(self, marks: Collection[str]) -> None:
         self._ask_afresh(_END_SESSIONS, marks=list(marks))
@@ -133,7 +125,7 @@ class PostgreSQL(Database):
         Connection.commit(db)
 
     def _lift_guard(self, db: Transaction) -> None:
-        db.driver.guarded, db.driver.prepare_threshold = False, None
+        db.driver.guarded = False
 
     def _is_intact(self, db: Transaction) -> bool:
         return bool(db.driver.pgconn.transaction_status == TransactionStatus.INTRANS)
@@ -142,11 +134,6 @@ class PostgreSQL(Database):
         db.driver.cut()
 
     def _trouble(self, error: DBAPIError) -> Trouble | None:
-        if (
-            isinstance(error.orig, psycopg.Error)
-            and error.orig.diag.source_function == "RevalidateCachedQuery"
-        ):
-            return Trouble.STALE_PLAN  # a migration changed what a prepared statement returns
         return _TROUBLES.get(getattr(error.orig, "sqlstate", ""))
 
 

@@ -30,7 +30,8 @@ class WatchedConnection(psycopg.Connection[Any]):
 
     @classmethod
     def open(cls, options: dict[str, Any], is_forsaken: "Callable[[WatchedConnection], bool]") -> Self:
-        # PgBouncer may send a prepared statement to a session that never prepared it.
+        # No prepared statements: PgBouncer may send one to a session that never prepared it,
+        # and after a migration one would still convert its parameters to the columns' old types.
         connection = cls.connect(**options, prepare_threshold=None)
         connection.name, connection.is_forsaken = secrets.token_hex(6), is_forsaken
         return connection

@@ -56,9 +56,6 @@ class SQLite(Database):
         super().__init__(create_engine(url.set(drivername="sqlite"), connect_args=options, max_overflow=-1))
         event.listen(self.engine, "begin", self._take_the_write_lock)
 
-    def expect_repeats(self, db: Transaction) -> None:
-        """The driver keeps every statement prepared as it is."""
-
     def end_sessions(self, marks: Collection[str]) -> None:
         """There is no server to ask. `cut` frees this process's lock, and a dead process holds none."""
 

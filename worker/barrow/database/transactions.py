@@ -51,7 +51,6 @@ class Trouble(Enum):
     LOCK_WAIT = auto()
     DEADLOCK = auto()
     READ_ONLY = auto()
-    STALE_PLAN = auto()
     OUTAGE = auto()
 
 
@@ -127,10 +126,6 @@ class Database(ABC):
                 self._cut(db)
 
     @abstractmethod
-    def expect_repeats(self, db: Transaction) -> None:
-        """Say that this transaction's statements are small, and will come again and again."""
-
-    @abstractmethod
     def end_sessions(self, marks: Collection[str]) -> None:
         """Free the locks of all transactions, of any process, whose mark starts with one of these."""
 
@@ -190,9 +185,8 @@ class Database(ABC):
         trouble = self._trouble(error)
         if trouble is Trouble.OUTAGE:
             return self._outage(error)
-        failed_over = trouble is Trouble.READ_ONLY and not read_only
-        if error.connection_invalidated or failed_over or trouble is Trouble.STALE_PLAN:
-            self.engine.dispose()  # the pool's other connections would fail in the same way
+        if error.connection_invalidated or (trouble is Trouble.READ_ONLY and not read_only):
+            self.engine.dispose()  # after a failover, the pool still leads to the old primary
             try:
                 self.probe()
             except Unavailable as outage:

@@ -92,8 +92,6 @@ class Group:
         ids = [inbox.row_id(job.id) for job in self.jobs.values()]
         with database().transaction(lock_timeout=LOCK_SECONDS if self.impatient else None) as db:
             self.began = True
-            if not self.writer.batched:
-                database().expect_repeats(db)
             new = inbox.record(db, self.pipeline.source, ids)
             self.times = [perf_counter()]
             (self._call_once if self.writer.batched else self._call_each)(db, ids, new)
