@@ -124,10 +124,10 @@ def idle(trial: Trial) -> Figures:
     _run_first_job(trial)
     time.sleep(2)
     processes = trial.worker_processes()
-    before = _cpu_seconds(processes)
+    before = sum(map(_cpu_seconds, processes))
     time.sleep(_IDLE_SECONDS)
     trial.check_work()
-    return {IDLE_CPU: 100 * (_cpu_seconds(processes) - before) / _IDLE_SECONDS}
+    return {IDLE_CPU: 100 * (sum(map(_cpu_seconds, processes)) - before) / _IDLE_SECONDS}
 
 
 def start_up(trial: Trial) -> Figures:
@@ -158,14 +158,14 @@ def _servers_cpu_seconds(trial: Trial) -> Figures:
 
 
 def _family_cpu_seconds(parent: psutil.Process) -> float:
-    """A child that has ended counts through its parent."""
-    seconds = 0.0
-    for member in (parent, *parent.children()):
+    seconds = _cpu_seconds(parent)
+    for child in parent.children():
         with suppress(psutil.NoSuchProcess):
-            times = member.cpu_times()
-            seconds += times.user + times.system + times.children_user + times.children_system
+            seconds += _cpu_seconds(child)
     return seconds
 
 
-def _cpu_seconds(processes: list[psutil.Process]) -> float:
-    return sum(times.user + times.system for times in map(psutil.Process.cpu_times, processes))
+def _cpu_seconds(process: psutil.Process) -> float:
+    """With that of its children that have ended."""
+    times = process.cpu_times()
+    return times.user + times.system + times.children_user + times.children_system
