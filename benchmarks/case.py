@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 Work = Literal["await", "return", "plain", "insert", "update", "pickup", "report", "commission", "cart"]
-Access = Literal["shared", "unshared", "batched", "sqlalchemy", "sqlalchemy-async", "driver"]
+Access = Literal["transactional", "batched", "sqlalchemy", "sqlalchemy-async", "driver"]
 
 HOT_ROWS = 100
 ALLOCATIONS = 1000
@@ -24,6 +24,7 @@ class Case:
     queues: int = 1
     workers: int = 1
     tenants: int = 0
+    users_generator: bool = False  # makes the reports, in place of the default one
     asynq: bool = False  # barrow's queues are Asynq's, not lists
 
     @property

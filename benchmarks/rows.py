@@ -59,38 +59,40 @@ def over_asynq(name: str, title: str, case: Case, times: dict[Side, float]) -> R
     return Row(name, title, entries, targets, quick=entries)
 
 
+def against_sqlalchemy(name: str, title: str, case: Case) -> Row:
+    """A transaction for each job, beside the same handler on Taskiq, and its async form."""
+    ours = Entry(BARROW, replace(case, access="transactional"), "transactional")
+    same = Entry(TASKIQ, replace(case, access="sqlalchemy"), "the same handler")
+    on_loop = Entry(TASKIQ, replace(case, access="sqlalchemy-async"), "async SQLAlchemy")
+    targets = [Target(ours, RATE, 2, [rival]) for rival in (same, on_loop)]
+    return Row(name, title, [ours, same, on_loop], targets)
+
+
 def inserts() -> Row:
-    shared = Entry(BARROW, Case("insert", "shared"), "transactional")
+    row = against_sqlalchemy("insert", "One insert per job", Case("insert"))
     batched = Entry(BARROW, Case("insert", "batched"), "batched", concurrencies=(500, 2000))
-    sqlalchemy = [
-        Entry(TASKIQ, Case("insert", "sqlalchemy"), "SQLAlchemy"),
-        Entry(TASKIQ, Case("insert", "sqlalchemy-async"), "async SQLAlchemy"),
-    ]
     raw = [Entry(peer, Case("insert", "driver"), "raw driver") for peer in PYTHON_PEERS]
-    targets = [
-        Target(shared, RATE, 4, sqlalchemy),
-        Target(shared, RATE, 2, raw),
-        Target(batched, RATE, 10, raw),
-    ]
-    entries = [shared, batched, *sqlalchemy, *raw]
-    return Row(
-        "insert", "One insert per job", entries, targets, quick=[shared, batched, sqlalchemy[0], raw[0]]
+    return replace(
+        row,
+        entries=[*row.entries, batched, *raw],
+        targets=[*row.targets, Target(batched, RATE, 10, raw)],
+        quick=[*row.entries[:2], batched, raw[0]],
     )
-
-
-def hot_rows() -> Row:
-    shared = Entry(BARROW, Case("update", "shared"), "transactional")
-    unshared = Entry(BARROW, Case("update", "unshared"), "share=False")
-    targets = [Target(shared, RATE, 1, [unshared])]
-    return Row("hot-rows", "One update per job, over 100 rows", [shared, unshared], targets)
 
 
 def reports() -> Row:
     loop = Entry(BRPOP, Case("report", concurrency=1))
     serial = Entry(BARROW_REPORTS, loop.case, "serial")
-    concurrent = Entry(BARROW_REPORTS, Case("report"), "concurrent", concurrencies=(2, 4, 16))
-    targets = [Target(serial, RATE, 0.85, [loop]), Target(concurrent, RATE, 2, [loop])]
+    concurrent = Entry(BARROW_REPORTS, Case("report"), "concurrent")
+    targets = [Target(serial, RATE, 0.8, [loop]), Target(concurrent, RATE, 3, [loop])]
     return Row("reports", "Reports with the default generator", [serial, concurrent, loop], targets)
+
+
+def users_reports() -> Row:
+    loop = Entry(BRPOP, Case("report", concurrency=1, users_generator=True))
+    serial = Entry(BARROW_REPORTS, loop.case, "serial")
+    targets = [Target(serial, RATE, 0.7, [loop])]
+    return Row("users-reports", "Reports with a user's generator", [serial, loop], targets)
 
 
 def commission_tasks() -> Row:
@@ -135,14 +137,6 @@ def breadth(name: str, title: str, case: Case, measure: Measure = measures.drain
     return against_the_best(name, title, case, measure, (BULLMQ, TASKIQ), {RATE: 1})
 
 
-def distant_inserts() -> Row:
-    case = Case("insert", added_latency_seconds=0.001)
-    shared = Entry(BARROW, replace(case, access="shared"), "transactional")
-    rival = Entry(TASKIQ, replace(case, access="sqlalchemy"), "SQLAlchemy")
-    title = "One insert per job, with 1 ms added to each round trip"
-    return Row("latency-insert", title, [shared, rival], [Target(shared, RATE, 1, [rival])])
-
-
 def a_million() -> Row:
     case = replace(AWAITS, jobs=1_000_000, concurrency=128)
     row = against_the_best("million", "A backlog of a million", case, measures.drain, [BULLMQ], {RATE: 1})
@@ -174,8 +168,14 @@ MAIN = [
     over_asynq("asynq-await", "Asynq tasks that await once", AWAITS, {BULLMQ: 1.5, TASKIQ: 4}),
     over_asynq("asynq-no-await", "Asynq tasks that never await", Case("return"), {TASKIQ: 4}),
     inserts(),
-    hot_rows(),
+    against_sqlalchemy(
+        "latency-insert",
+        "One insert per job, with 1 ms added to each round trip",
+        Case("insert", added_latency_seconds=0.001),
+    ),
+    against_sqlalchemy("hot-rows", "One update per job, over 100 rows", Case("update")),
     reports(),
+    users_reports(),
     commission_tasks(),
     commission_sync(),
     cart_history(),
@@ -222,7 +222,6 @@ BREADTH = [
     breadth("failures", "One job in ten fails once", replace(AWAITS, failure_percent=10)),
     breadth("latency", "1 ms added to each round trip", replace(AWAITS, added_latency_seconds=0.001)),
     breadth("50-queues", "Fifty queues", replace(AWAITS, queues=50)),
-    distant_inserts(),
     breadth("thousand", "Backlogs of a thousand", _BURSTS, measures.bursts),
     a_million(),
     two_workers(),

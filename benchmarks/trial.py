@@ -77,6 +77,8 @@ class Trial:
         }
         if case.work == "report":
             self._env["BARROW_REPORT_CONCURRENCY"] = str(case.concurrency)
+        if case.users_generator:
+            self._env["BARROW_REPORT_GENERATOR"] = "benchmarks.programs.generator:generate"
         if case.needs_database:
             url = self._env["BARROW_DATABASE_URL"] = cleanup.enter_context(stores.new_database())
             self.db = cleanup.enter_context(psycopg.connect(url, autocommit=True))

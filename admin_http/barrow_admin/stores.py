@@ -9,7 +9,7 @@ import trio
 from redis import ResponseError
 
 import barrow
-from barrow.database import transactions
+from barrow.database import pool
 from barrow.engine.outages import is_down, outlast
 from barrow.sources import redis
 
@@ -67,7 +67,7 @@ class Stores:
     def __init__(self) -> None:
         self.watched = {"redis": Store(redis.STORE, _ping_redis)}
         if barrow.settings().database_url:
-            self.watched["database"] = Store(transactions.STORE, _ping_database)
+            self.watched["database"] = Store(pool.STORE, _ping_database)
         self._unwatched = Store("the queue", lambda: None)
 
     def named(self, name: str | None) -> Store:
@@ -81,7 +81,7 @@ class Stores:
 
 def outages() -> list[str]:
     """The names of the stores that do not answer this sidecar."""
-    return [name for name in (redis.STORE, transactions.STORE) if is_down(name)]
+    return [name for name in (redis.STORE, pool.STORE) if is_down(name)]
 
 
 def _ping_redis() -> None:

@@ -11,14 +11,15 @@ from sqlalchemy import bindparam, create_engine, update
 from barrow_domain.reports import scoring
 from barrow_domain.reports.status import Status
 from barrow_domain.reports.tables import tables
-from benchmarks.programs import workload
-from benchmarks.programs.workload import DATABASE_URL, QUEUES, Message
+from benchmarks.programs import generator, workload
+from benchmarks.programs.workload import CASE, DATABASE_URL, QUEUES, Message
 
 redis = Redis.from_url(workload.REDIS_URL)
 
 
 def work() -> None:
     engine = create_engine(DATABASE_URL.replace(":", "+psycopg:", 1))
+    generate = generator.generate if CASE.users_generator else scoring.generate
     records = tables().records
     complete = (
         update(records)
@@ -29,7 +30,7 @@ def work() -> None:
         if popped := redis.brpop(QUEUES, timeout=1):
             record_id = json.loads(popped[1])["RecordId"]
             with engine.begin() as db:
-                scoring.generate(db, record_id)
+                generate(db, record_id)
                 db.execute(complete, {"record": record_id, "now": datetime.now()})
 
 

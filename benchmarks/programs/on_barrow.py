@@ -65,8 +65,7 @@ def _writing_pipeline(source: Any, options: dict[str, Any]) -> "barrow.Pipeline[
 
     if CASE.access == "batched":
         return barrow.batched(source, size=CASE.concurrency, **options)(write_many)
-    share = CASE.access == "shared"
-    return barrow.transactional(source, concurrency=CASE.concurrency, share=share, **options)(write_one)
+    return barrow.transactional(source, concurrency=CASE.concurrency, **options)(write_one)
 
 
 pipelines = {queue: _pipeline(queue) for queue in QUEUES}

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import text
 
 import barrow
-from barrow.database.sqlite import SQLite
+from barrow.database.sqlite import SQLiteSession
 from barrow.database.transactions import Owner, current_owner
 from barrow.sources.memory import Memory
 from tests.support.payments import NO_RETRY, create_paid, each_kind, paid, pay, payments
@@ -15,10 +15,8 @@ from tests.support.proxy import Proxy
 from tests.support.serving import Order, is_idle, orders, run_until_idle, serving
 from tests.support.waiting import eventually_async
 
-pytestmark = pytest.mark.usefixtures("eager_sharing")
 
-
-@pytest.mark.parametrize("kind", ["shared", "batched"])
+@each_kind
 async def test_a_stuck_thread_loses_its_locks_and_never_commits_and_its_neighbours_finish(database, kind):
     create_paid(database)
     release, returned = threading.Event(), threading.Event()
@@ -45,7 +43,9 @@ async def test_a_stuck_thread_loses_its_locks_and_never_commits_and_its_neighbou
 
 async def test_a_query_that_outlasts_the_timeout_is_ended_on_the_server(postgres):
     create_paid(postgres)
-    pipeline = payments("alone", lambda job, db: db.execute(text("select pg_sleep(600)")), timeout=0.5)
+    pipeline = payments(
+        "transactional", lambda job, db: db.execute(text("select pg_sleep(600)")), timeout=0.5
+    )
     pipeline.enqueue_many(orders(3))
     await run_until_idle(pipeline)
     with postgres.connect() as db:
@@ -65,7 +65,7 @@ async def test_the_victim_of_a_deadlock_runs_again_for_free(postgres):
             both_hold_one.wait(20)
         db.execute(text("select pg_advisory_xact_lock(:n)"), {"n": 1 - job.message.order_id})
 
-    pipeline = payments("alone", lock_both)
+    pipeline = payments("transactional", lock_both)
     pipeline.enqueue_many(orders(2))
     await run_until_idle(pipeline)
     assert (paid(postgres), len(runs)) == ([0, 1], 3)
@@ -79,7 +79,7 @@ async def test_a_job_that_always_loses_its_connection_spends_an_attempt_after_on
         runs.append(job.attempt)
         db.execute(text("select pg_terminate_backend(pg_backend_pid())"))
 
-    pipeline = payments("alone", disconnect)
+    pipeline = payments("transactional", disconnect)
     pipeline.enqueue(Order(1))
     await run_until_idle(pipeline)
     assert (runs, pipeline.source.counts().dead) == ([1, 1], 1)
@@ -114,19 +114,19 @@ async def test_a_database_outage_is_waited_out_and_spends_no_attempt(postgres, n
 
 def test_a_cut_that_comes_as_sqlite_commits_does_not_make_it_an_empty_commit(sqlite, monkeypatch):
     create_paid(sqlite)
-    commit, owner = SQLite._commit, Owner()
+    commit, owner = SQLiteSession._commit, Owner()
 
-    def cut_and_commit(self, db):
+    def cut_and_commit(self):
         owner.interrupted = True
-        self.cut([owner])
-        commit(self, db)
+        self.database.cut([owner])
+        commit(self)
 
     def job():
         current_owner.set(owner)
         with barrow.transaction() as db:
             pay(db, 1)
 
-    monkeypatch.setattr(SQLite, "_commit", cut_and_commit)
+    monkeypatch.setattr(SQLiteSession, "_commit", cut_and_commit)
     Context().run(job)
     assert paid(sqlite) == [1]
 
@@ -145,27 +145,6 @@ async def test_a_hook_for_dead_jobs_that_hangs_is_given_up(database, monkeypatch
     assert "on_dead failed: TimedOut" in hopeless.source.dead_letters()[0].error
 
 
-async def test_barrows_own_short_lock_timeout_is_never_charged_to_a_job(postgres, monkeypatch):
-    monkeypatch.setattr("barrow.engine.groups.GROUP_SECONDS", 0)
-    create_paid(postgres, "unique deferrable initially deferred")
-    pipeline = payments("shared", concurrency=1)
-    pipeline.enqueue_many(orders(4))
-    with (
-        postgres.connect() as rival,
-        postgres.connect().execution_options(isolation_level="AUTOCOMMIT") as db,
-    ):
-        pay(rival, 0)  # makes the commit of job 0 wait
-        waited = text(
-            "select count(*) from pg_stat_activity where datname = current_database()"
-            " and wait_event_type = 'Lock' and query_start < now() - interval '0.2 s'"
-        )
-        async with serving(pipeline):
-            await eventually_async(lambda: db.scalar(waited) or is_idle(pipeline))
-            rival.rollback()
-            await eventually_async(lambda: is_idle(pipeline))
-    assert paid(postgres) == [0, 1, 2, 3]
-
-
 @pytest.mark.parametrize("query", ["select 1", "select * from paid"])
 async def test_a_migration_under_a_running_worker_changes_no_value_and_spends_no_attempt(postgres, query):
     create_paid(postgres, ", code int")
@@ -174,7 +153,7 @@ async def test_a_migration_under_a_running_worker_changes_no_value_and_spends_no
         db.execute(text("update paid set code = :code"), {"code": "007"})
         db.execute(text(query)).all()
 
-    pipeline = payments("alone", set_code, concurrency=1)
+    pipeline = payments("transactional", set_code, concurrency=1)
     pipeline.enqueue_many(orders(10))
     await run_until_idle(pipeline)
 

@@ -9,12 +9,8 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 import barrow
-from barrow.engine import inbox
-from barrow.sources.memory import Memory
 from tests.support.payments import create_paid, each_kind, paid, pay, payments
 from tests.support.serving import Order, orders, run_until_idle
-
-pytestmark = pytest.mark.usefixtures("eager_sharing")
 
 
 @each_kind
@@ -92,7 +88,7 @@ FAULTS = [
 ]
 
 
-@pytest.mark.parametrize("kind", ["shared", "batched"])
+@each_kind
 async def test_only_the_jobs_at_fault_fail_and_they_write_nothing(database, kind):
     create_paid(database)
     faults = {3 + 5 * number: fault for number, fault in enumerate(FAULTS)}
@@ -110,7 +106,7 @@ async def test_a_savepoint_lets_a_handler_survive_a_database_error(database):
         with suppress(DBAPIError), db.begin_nested():
             pay(db, job.message.order_id)
 
-    pipeline = payments("shared", pay_again)
+    pipeline = payments("transactional", pay_again)
     pipeline.enqueue_many(orders(10))
     await run_until_idle(pipeline)
     assert paid(database) == list(range(10))
@@ -118,21 +114,11 @@ async def test_a_savepoint_lets_a_handler_survive_a_database_error(database):
 
 async def test_a_constraint_that_fails_at_commit_is_charged_to_its_own_job(postgres):
     create_paid(postgres, "unique deferrable initially deferred")
-    pipeline = payments("shared", concurrency=1)
+    pipeline = payments("transactional", concurrency=1)
     pipeline.enqueue_many([*orders(20), Order(17)])
     await run_until_idle(pipeline)
     assert paid(postgres) == list(range(20))
     assert [letter.body for letter in pipeline.source.dead_letters()] == [b'{"order_id":17}']
-
-
-async def test_a_shared_transaction_stops_admitting_jobs_when_its_time_is_up(database, monkeypatch):
-    monkeypatch.setattr("barrow.engine.groups.GROUP_SECONDS", 0)
-    create_paid(database)
-    groups = []
-    pipeline = payments("shared", after_commit=lambda jobs: groups.append(len(jobs)))
-    pipeline.enqueue_many(orders(10))
-    await run_until_idle(pipeline)
-    assert (paid(database), groups) == (list(range(10)), [1] * 10)
 
 
 async def test_the_hook_for_a_dead_job_commits_before_the_dead_letter_is_stored(database):
@@ -143,7 +129,7 @@ async def test_the_hook_for_a_dead_job_commits_before_the_dead_letter_is_stored(
         seen.append((error, pipeline.source.counts().dead))
         pay(db, -job.message.order_id)
 
-    pipeline = payments("shared", lambda job, db: raises(db), on_dead=on_dead)
+    pipeline = payments("transactional", lambda job, db: raises(db), on_dead=on_dead)
     pipeline.enqueue(Order(7))
     await run_until_idle(pipeline)
     assert (seen, paid(database), pipeline.source.counts().dead) == ([("RuntimeError: at fault", 0)], [-7], 1)
@@ -157,28 +143,17 @@ async def test_a_failure_after_the_commit_is_retried_without_writing_again(datab
         calls.append(jobs[0].attempt)
         assert jobs[0].attempt > 1
 
-    pipeline = payments("alone", after_commit=after_commit, retry=barrow.Backoff(0))
+    pipeline = payments("transactional", after_commit=after_commit, retry=barrow.Backoff(0))
     pipeline.enqueue(Order(1))
     await run_until_idle(pipeline)
     assert (paid(database), calls) == ([1], [1, 2])
-
-
-def test_the_inbox_drops_only_rows_that_have_expired(database):
-    source = Memory()
-    with barrow.transaction() as db:
-        inbox.record(db, source, ["old", "new"])
-        db.execute(text("update barrow_inbox set expires_at = expires_at - 7 * 86400 - 5 where id = 'old'"))
-        db.execute(text("update barrow_inbox set expires_at = expires_at - 7 * 86400 + 90 where id = 'new'"))
-    assert inbox.prune() == 1
-    with barrow.transaction() as db:
-        assert inbox.record(db, source, ["old", "new"]) == {"old"}
 
 
 async def test_a_pipeline_does_not_start_without_its_database_or_its_tables(sqlite, monkeypatch):
     with sqlite.begin() as db:
         db.exec_driver_sql("drop table barrow_inbox")
     with pytest.raises(barrow.ConfigError, match="lacks table barrow_inbox; run `barrow migrate`"):
-        await barrow.serve(payments("shared"))
+        await barrow.serve(payments("transactional"))
     monkeypatch.delenv("BARROW_DATABASE_URL")
     with pytest.raises(barrow.ConfigError, match="set BARROW_DATABASE_URL"):
-        await barrow.serve(payments("shared"))
+        await barrow.serve(payments("transactional"))

@@ -8,7 +8,7 @@ from sqlalchemy import text
 
 import barrow
 from barrow.database import database
-from barrow.database.silence import QUIET_SECONDS
+from barrow.database.postgresql.silence import QUIET_SECONDS
 from tests.faults import breakages
 from tests.faults.site import SHORT_LEASE, SOURCES, Site, numbered, once
 from tests.support.proxy import Proxy
@@ -106,5 +106,5 @@ async def test_hundreds_of_jobs_that_time_out_mid_query_leak_no_connection_or_th
     slow.enqueue_many([{}] * 200)
     await run_until_idle(slow, timeout=120)
     assert slow.source.counts().dead == 200
-    eventually(lambda: database().engine.pool.checkedout() == busy_sessions() == 0)
+    eventually(lambda: database().pool.in_use == busy_sessions() == 0)
     assert len(threads) < 100  # each came back, and was used again

@@ -20,7 +20,7 @@ async def test_a_cancelled_job_goes_dead_and_cannot_commit(postgres, source, pub
         db.execute(text("create table paid (order_id bigint)"))
     written, carry_on = [], threading.Event()
 
-    @barrow.transactional(source, concurrency=3, share=False)
+    @barrow.transactional(source, concurrency=3)
     def orders(job: barrow.Job[Order], db: Connection) -> None:
         db.execute(text("insert into paid values (:id)"), {"id": job.message.order_id})
         written.append(job.id)

@@ -36,7 +36,7 @@ def payments(kind, misbehave=lambda job, db: None, **options):
     options = {"retry": NO_RETRY, **options}
     if kind == "batched":
         return barrow.batched(Memory(), size=8, **options)(many)
-    return barrow.transactional(Memory(), share=kind == "shared", **options)(one)
+    return barrow.transactional(Memory(), **options)(one)
 
 
-each_kind = pytest.mark.parametrize("kind", ["shared", "alone", "batched"])
+each_kind = pytest.mark.parametrize("kind", ["transactional", "batched"])

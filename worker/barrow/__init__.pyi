@@ -3,6 +3,7 @@ from . import testing as testing
 from .codec import Codec as Codec
 from .config import settings as settings
 from .database import transaction as transaction
+from .database.transactions import prefetched as prefetched
 from .decorators import batched as batched
 from .decorators import pipeline as pipeline
 from .decorators import transactional as transactional

@@ -9,17 +9,18 @@ from typing import Any, Protocol, TypedDict, TypeVar, Unpack, get_args, get_orig
 from sqlalchemy import Connection, Table
 
 from barrow.codec import Codec
+from barrow.database.queries import Query
+from barrow.database.transactions import Isolation, checked_isolation
 from barrow.engine import inbox
-from barrow.engine.groups import Writer, run_transactions
 from barrow.engine.jobs import Job
 from barrow.engine.outcomes import RetryPolicy
 from barrow.engine.pipeline import Pipeline, Servable
 from barrow.engine.runners import run_coroutines, run_functions
 from barrow.engine.source import Source
+from barrow.engine.writers import Writer, run_transactions
 from barrow.errors import ConfigError
 
 M = TypeVar("M")
-AfterCommit = Callable[[list[Job[Any]]], object]
 
 
 class Options(TypedDict, total=False):
@@ -32,6 +33,7 @@ class Options(TypedDict, total=False):
     key: Callable[[Any], object]
     retry_count: str
     claim_ahead: bool
+    max_jobs: int
     error_pause: float
     tables: Sequence[Table]
     periodic: Sequence[Servable]
@@ -39,6 +41,14 @@ class Options(TypedDict, total=False):
     on_dead: Callable[[Job[Any], str, Connection], object]
     on_replay: Callable[[list[Any]], object]
     log_fields: Callable[[Any], Mapping[str, object]]
+
+
+class WriterOptions(Options, total=False):
+    """What `transactional` and `batched` take besides."""
+
+    isolation: Isolation
+    prefetch: Callable[[list[Job[Any]]], Sequence[Query]]
+    after_commit: Callable[[list[Job[Any]]], object] | None
 
 
 class _ForJob(Protocol):
@@ -55,7 +65,7 @@ class _ForBatch(Protocol):
 
 def pipeline(source: Source, **options: Unpack[Options]) -> _ForJob:
     """Run `handler(job)` for each message, at least once. A plain `def` runs in a thread."""
-    _check_options(source, options)
+    _check_options(source, options, Options)
 
     def declare(handler: Callable[[Job[M]], Any], /) -> Pipeline[M]:
         run = run_coroutines if is_async(handler) else run_functions
@@ -64,28 +74,23 @@ def pipeline(source: Source, **options: Unpack[Options]) -> _ForJob:
     return declare
 
 
-def transactional(
-    source: Source, *, share: bool = True, after_commit: AfterCommit | None = None, **options: Unpack[Options]
-) -> _ForJobInTransaction:
-    """Run `handler(job, db)` for each message. Its writes happen once."""
-    _check_options(source, options)
+def transactional(source: Source, **options: Unpack[WriterOptions]) -> _ForJobInTransaction:
+    """Run `handler(job, db)` for each message, in a transaction of its own. Its writes happen once."""
+    _check_options(source, options, WriterOptions)
 
     def declare(handler: Callable[[Job[M], Connection], None], /) -> Pipeline[M]:
-        return _writing(source, Writer(handler, after_commit, share=share), ["job", "db"], **options)
+        return _writing(source, handler, batched=False, **options)
 
     return declare
 
 
-def batched(
-    source: Source, *, size: int = 500, after_commit: AfterCommit | None = None, **options: Unpack[Options]
-) -> _ForBatch:
+def batched(source: Source, *, size: int = 500, **options: Unpack[WriterOptions]) -> _ForBatch:
     """Run `handler(jobs, db)` for up to `size` messages at a time. Each one's writes happen once."""
-    _check_options(source, options)
+    _check_options(source, options, WriterOptions)
     options.setdefault("concurrency", 2)
 
     def declare(handler: Callable[[list[Job[M]], Connection], None], /) -> Pipeline[M]:
-        writer = Writer(handler, after_commit, batched=True)
-        return _writing(source, writer, ["jobs", "db"], slot_size=size, **options)
+        return _writing(source, handler, batched=True, slot_size=size, **options)
 
     return declare
 
@@ -96,20 +101,27 @@ def is_async(function: Any) -> bool:
     return any(map(inspect.iscoroutinefunction, forms))
 
 
-def _check_options(source: Source, options: Options) -> None:
+def _check_options(source: Source, options: Options, known: type) -> None:
     if not hasattr(source, "consumer"):
         raise ConfigError(f'a pipeline needs a source, such as barrow.RedisList("emails"), not {source!r}')
     for name in [name for name, value in options.items() if is_async(value)]:
         raise ConfigError(f"{name} is not awaited, so declare it with a plain def")
-    for name in options.keys() - Options.__annotations__:
-        raise ConfigError(f"a pipeline has no option {name!r}; it has {', '.join(Options.__annotations__)}")
+    for name in options.keys() - known.__annotations__:
+        raise ConfigError(f"a pipeline has no option {name!r}; it has {', '.join(known.__annotations__)}")
 
 
-def _writing(source: Source, writer: Writer, parameters: list[str], **fields: Any) -> Pipeline[Any]:
-    if is_async(writer.handler) or is_async(writer.after_commit):
-        raise ConfigError("a handler that writes, and its after_commit, run in a thread: use a plain def")
+def _writing(
+    source: Source, handler: Callable[..., object], *, batched: bool, **fields: Any
+) -> Pipeline[Any]:
+    if is_async(handler):
+        raise ConfigError("a handler that writes runs in a thread: use a plain def")
+    isolation = checked_isolation(fields.pop("isolation", None))
+    writer = Writer(
+        handler, batched, isolation, fields.pop("prefetch", None), fields.pop("after_commit", None)
+    )
     fields["tables"] = [inbox.table, *fields.get("tables", ())]
-    return _pipeline(source, writer.handler, parameters, run_jobs=partial(run_transactions, writer), **fields)
+    parameters = ["jobs" if batched else "job", "db"]
+    return _pipeline(source, handler, parameters, run_jobs=partial(run_transactions, writer), **fields)
 
 
 def _pipeline(

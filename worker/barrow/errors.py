@@ -28,6 +28,14 @@ class Unavailable(BarrowError):
 class Disrupted(Unavailable):
     """The database is up, but this transaction fell to a deadlock or lost its connection."""
 
+    free_runs = 1  # how often its job runs again at once, before this costs an attempt
+
+
+class Conflict(Disrupted):
+    """This transaction could not be serialized with another, which has won."""
+
+    free_runs = 50
+
 
 class Busy(BarrowError):
     """A transaction waited too long for a lock."""

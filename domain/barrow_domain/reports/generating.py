@@ -1,17 +1,31 @@
 """What a worker does with a message: locks the record, decides, and stores how it went."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import datetime
 from functools import cache
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Executable, bindparam, delete, exists, or_, select, update
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Executable,
+    Integer,
+    bindparam,
+    cast,
+    delete,
+    func,
+    or_,
+    select,
+    true,
+    update,
+)
 
 from barrow_domain.dialects import epoch_seconds, upsert
+from barrow_domain.queries import Query, Rows, preparable, run
 from barrow_domain.reports import generations
 from barrow_domain.reports.errors import NotSubmitted
 from barrow_domain.reports.status import UNFINISHED, Status
-from barrow_domain.reports.tables import calls, conclusions, tables
+from barrow_domain.reports.tables import among_records, calls, conclusions, for_records, given_records, tables
 
 Generator = Callable[[Connection, int], object]
 
@@ -44,24 +58,36 @@ class LockedRecord(NamedTuple):
 
 def lock(db: Connection, record_id: int) -> LockedRecord:
     """Wait for whoever has the record. On SQLite, beginning the transaction has already done that."""
-    sql = _statements()
-    status, is_deleted = db.execute(sql.lock, {"record": record_id}).first() or (None, False)
-    # A statement of its own: one that had waited for the lock would see other tables as they were before.
-    generation, has_results = db.execute(sql.history, {"record": record_id}).one()
-    return LockedRecord(record_id, status, bool(is_deleted), generation, has_results)
+    return locked(*run(db, *locking([record_id])))[record_id]
 
 
-def generate(
-    db: Connection, record: LockedRecord, generator: Generator, clock: Callable[[], datetime]
-) -> None:
-    """Replace the record's results with the generator's, and set status 4."""
-    sql = _statements()
-    if record.has_results:
-        for statement in sql.clear:
-            db.execute(statement, {"record": record.id})
-    generator(db, record.id)
-    now = clock()
-    db.execute(sql.complete, {"record": record.id, "updated": now, "completed": now})
+def locking(record_ids: Collection[int]) -> list[Query]:
+    """The queries that lock these records. Several wait for no lock, or one record would hold up the rest."""
+    sql, parameters = _statements(), for_records(record_ids)
+    # Two statements: one that had waited for the lock would see other tables as they were before.
+    return [(sql.lock if len(record_ids) == 1 else sql.lock_now, parameters), (sql.history, parameters)]
+
+
+def locked(locks: Rows, histories: Rows) -> dict[int, LockedRecord]:
+    """The records, given the rows of `locking`."""
+    found = {record_id: (status, not is_kept) for record_id, status, is_kept in locks}
+    return {
+        record_id: LockedRecord(
+            record_id, *found.get(record_id, (None, False)), generation, bool(has_results)
+        )
+        for record_id, generation, has_results in histories
+    }
+
+
+def clearing(records: Collection[LockedRecord]) -> list[Query]:
+    """The queries that delete these records' earlier results."""
+    written = [record.id for record in records if record.has_results]
+    return [(statement, for_records(written)) for statement in _statements().clear] if written else []
+
+
+def completing(record_ids: Collection[int], now: datetime) -> Query:
+    """The query that sets status 4."""
+    return _statements().complete, {**for_records(record_ids), "updated": now, "completed": now}
 
 
 def fail(db: Connection, record_id: int, generation: int | None, now: datetime) -> None:
@@ -74,6 +100,15 @@ def fail(db: Connection, record_id: int, generation: int | None, now: datetime) 
         db.execute(
             update(records).where(records.c.id == record_id).values(status=Status.FAILED, update_time=now)
         )
+
+
+def status_of(db: Connection, record_id: int) -> int | None:
+    """None if the record is missing or deleted."""
+    records, _, _ = business = tables()
+    status: int | None = db.scalar(
+        select(records.c.status).where(records.c.id == record_id, business.not_deleted)
+    )
+    return status
 
 
 def begin_call(db: Connection, record: LockedRecord, job_id: str, seconds: float) -> bool:
@@ -102,6 +137,7 @@ def end_call(db: Connection, record_id: int, job_id: str) -> None:
 
 class _Statements(NamedTuple):
     lock: Executable
+    lock_now: Executable
     history: Executable
     clear: list[Executable]
     complete: Executable
@@ -109,22 +145,24 @@ class _Statements(NamedTuple):
 
 @cache
 def _statements() -> _Statements:
-    records, _, results = tables()
-    record = bindparam("record", type_=records.c.id.type)
+    records, _, results = business = tables()
+    chosen, given, written = among_records(records.c.id), given_records().subquery(), (results, conclusions)
+    state = select(cast(records.c.id, BigInteger), cast(records.c.status, Integer), business.not_deleted)
+    # Not EXISTS: for that PostgreSQL may read a whole table that was small when it made the plan.
+    some_rows = [select(true()).where(table.c.record_id == given.c.id).limit(1) for table in written]
+    has_results = func.coalesce(*(row.scalar_subquery() for row in some_rows))
     # PostgreSQL gives a parameter one type, and only one of these columns may have a zone.
     updated = bindparam("updated", type_=records.c.update_time.type)
     completed = bindparam("completed", type_=records.c.complete_time.type)
-    written = (results, conclusions)
     return _Statements(
-        lock=select(records.c.status, records.c.is_deleted)
-        .where(records.c.id == record)
-        .with_for_update(key_share=True),
-        history=select(
-            generations.current(record),
-            or_(*(exists().where(table.c.record_id == record) for table in written)),
+        lock=preparable(state.where(chosen).with_for_update(key_share=True)),
+        lock_now=preparable(state.where(chosen).with_for_update(key_share=True, nowait=True)),
+        history=preparable(
+            select(given.c.id, cast(generations.current(given.c.id), BigInteger), has_results)
         ),
-        clear=[delete(table).where(table.c.record_id == record) for table in written],
+        clear=[preparable(delete(table).where(among_records(table.c.record_id))) for table in written],
+        # Not prepared, since the times have to take their columns' types.
         complete=update(records)
-        .where(records.c.id == record)
+        .where(chosen)
         .values(status=Status.COMPLETED, update_time=updated, complete_time=completed),
     )

@@ -1,12 +1,24 @@
 """The default generator: scores a record's answers by its assessment's definition."""
 
-from collections.abc import Mapping
-from decimal import ROUND_HALF_UP, Decimal
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Executable, bindparam, insert, select
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Executable,
+    Integer,
+    Numeric,
+    Text,
+    bindparam,
+    cast,
+    insert,
+    select,
+)
 
+from barrow_domain.queries import Query, Rows, as_json, preparable, rows_in, run
 from barrow_domain.reports.definitions import (
     STAR_LEVELS,
     Category,
@@ -14,10 +26,9 @@ from barrow_domain.reports.definitions import (
     from_document,
     require_distinct,
 )
-from barrow_domain.reports.errors import InvalidInput, NoDefinition
-from barrow_domain.reports.tables import conclusions, definitions, tables
+from barrow_domain.reports.errors import InvalidInput, NoDefinition, RecordNotFound
+from barrow_domain.reports.tables import among_records, conclusions, definitions, for_records, tables
 
-_TWO_DECIMALS = Decimal("0.01")
 _PERCENT_PER_STAR = 20
 
 
@@ -32,28 +43,36 @@ class Mark(NamedTuple):
 
 def generate(db: Connection, record_id: int) -> None:
     """Write the record's results, and copy in the conclusions that go with them."""
-    sql = _statements()
-    assessment_type_id, document = db.execute(sql.definition, {"record": record_id}).one()
-    if document is None:
-        raise NoDefinition(assessment_type_id)
-    definition = from_document(document)
-    answers = db.execute(sql.answers, {"record": record_id}).all()
-    require_distinct((question_id for question_id, _ in answers), "the answer to question")
-    marks = score(definition, {row.question_id: row.answer_value for row in answers})
+    run(db, *writes([record_id], *run(db, *reads([record_id]))))
 
-    db.execute(sql.add_result, [{"record_id": record_id, **mark._asdict()} for mark in marks])
-    db.execute(
-        sql.add_conclusion,
-        [
-            {
-                "record_id": record_id,
-                "category_id": category.id,
-                "category_name": category.name,
-                "conclusion": category.conclusions[mark.star_level],
-            }
-            for category, mark in zip(definition.categories, marks, strict=True)
-        ],
-    )
+
+def reads(record_ids: Collection[int]) -> list[Query]:
+    """The queries for these records' definitions and answers."""
+    sql, parameters = _statements(), for_records(record_ids)
+    return [(sql.definitions, parameters), (sql.answers, parameters)]
+
+
+def writes(record_ids: Collection[int], documents: Rows, answers: Rows) -> list[Query]:
+    """The queries that store these records' reports, given the rows of `reads`."""
+    definition_of = {assessment_type_id: from_document(text) for assessment_type_id, text in documents}
+    answers_of = defaultdict(list)
+    for row in answers:
+        answers_of[row[0]].append(row)
+
+    results, texts = [], []
+    for record_id in record_ids:
+        if not (rows := answers_of[record_id]):
+            raise RecordNotFound
+        if (definition := definition_of.get(assessment_type_id := rows[0][1])) is None:
+            raise NoDefinition(assessment_type_id)
+        given = {question: value for _, _, question, value in rows}
+        if len(given) < len(rows):
+            require_distinct((row[2] for row in rows), "the answer to question")
+        for category, mark in zip(definition.categories, score(definition, given), strict=True):
+            results.append((record_id, *mark))
+            texts.append((record_id, category.id, category.name, category.conclusions[mark.star_level]))
+    sql = _statements()
+    return [(sql.add_results, {"rows": as_json(results)}), (sql.add_conclusions, {"rows": as_json(texts)})]
 
 
 def score(definition: Definition, answers: Mapping[int, int]) -> list[Mark]:
@@ -64,36 +83,56 @@ def score(definition: Definition, answers: Mapping[int, int]) -> list[Mark]:
     for question in answered:
         definition.check_answer(question, answers[question])
 
-    marks = [_unranked(category, answers, definition.max_answer) for category in definition.categories]
-    best_first = sorted((mark.percentage for mark in marks), reverse=True)
-    return [mark._replace(rank=best_first.index(mark.percentage) + 1) for mark in marks]
+    sums = [_sum_up(category, answers, definition.max_answer) for category in definition.categories]
+    best_first = sorted([percentage for _, _, percentage in sums], reverse=True)
+    return [
+        Mark(category.id, points, most, percentage, best_first.index(percentage) + 1, _stars(percentage))
+        for category, (points, most, percentage) in zip(definition.categories, sums, strict=True)
+    ]
 
 
-def _unranked(category: Category, answers: Mapping[int, int], max_answer: int) -> Mark:
-    points = sum(answers.get(question, 0) for question in category.questions)
+def _sum_up(category: Category, answers: Mapping[int, int], max_answer: int) -> tuple[int, int, float]:
+    points = sum([answers.get(question, 0) for question in category.questions])
     most = len(category.questions) * max_answer
-    percentage = (Decimal(100 * points) / most).quantize(_TWO_DECIMALS, ROUND_HALF_UP)
-    stars = min(int(percentage // _PERCENT_PER_STAR) + 1, STAR_LEVELS[-1])
-    return Mark(category.id, points, most, float(percentage), rank=0, star_level=stars)
+    hundredths = (2 * 10_000 * points + most) // (2 * most)  # a half rounds up
+    return points, most, hundredths / 100
+
+
+def _stars(percentage: float) -> int:
+    return min(int(percentage // _PERCENT_PER_STAR) + 1, STAR_LEVELS[-1])
 
 
 class _Statements(NamedTuple):
-    definition: Executable
+    definitions: Executable
     answers: Executable
-    add_result: Executable
-    add_conclusion: Executable
+    add_results: Executable
+    add_conclusions: Executable
 
 
 @cache
 def _statements() -> _Statements:
     records, answers, results = tables()
-    return _Statements(
-        definition=select(records.c.assessment_type_id, definitions.c.document)
-        .outerjoin(definitions, definitions.c.assessment_type_id == records.c.assessment_type_id)
-        .where(records.c.id == bindparam("record")),
-        answers=select(answers.c.question_id, answers.c.answer_value).where(
-            answers.c.record_id == bindparam("record")
-        ),
-        add_result=insert(results),
-        add_conclusion=insert(conclusions),
+    chosen, rows = among_records(records.c.id), bindparam("rows", type_=Text)
+    marks = rows_in(
+        rows,
+        record_id=BigInteger,
+        category_id=BigInteger,
+        score=BigInteger,
+        max_score=BigInteger,
+        percentage=Numeric,
+        rank=Integer,
+        star_level=Integer,
     )
+    texts = rows_in(rows, record_id=BigInteger, category_id=BigInteger, category_name=Text, conclusion=Text)
+    answered = (records.c.id, records.c.assessment_type_id, answers.c.question_id, answers.c.answer_value)
+    statements = (
+        select(cast(definitions.c.assessment_type_id, BigInteger), cast(definitions.c.document, Text)).where(
+            definitions.c.assessment_type_id.in_(select(records.c.assessment_type_id).where(chosen))
+        ),
+        select(*(cast(column, BigInteger) for column in answered))
+        .outerjoin_from(records, answers, answers.c.record_id == records.c.id)
+        .where(chosen),
+        insert(results).from_select(marks.selected_columns.keys(), marks),
+        insert(conclusions).from_select(texts.selected_columns.keys(), texts),
+    )
+    return _Statements(*map(preparable, statements))

@@ -1,7 +1,8 @@
 """The application's tables, and barrow's own. Code knows a column by its key, never by its name."""
 
+from collections.abc import Iterable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
@@ -12,14 +13,17 @@ from sqlalchemy import (
     Integer,
     MetaData,
     Numeric,
+    Select,
     Table,
     Text,
+    bindparam,
     false,
 )
 from sqlalchemy.schema import conv
 
 from barrow_domain.dialects import Flag, Timestamp, is_off
 from barrow_domain.names import naming
+from barrow_domain.queries import as_json, is_in, rows_in
 
 
 class BusinessTables(NamedTuple):
@@ -39,6 +43,19 @@ def tables() -> BusinessTables:
     business = BusinessTables(_records(), _answers(), _results())
     _index_for_listing(business)
     return business
+
+
+def among_records(record_id: ColumnElement[int]) -> ColumnElement[bool]:
+    return is_in(record_id, given_records())
+
+
+def given_records() -> Select[Any]:
+    """The `id` of each record that a statement is run `for_records`."""
+    return rows_in(bindparam("records", type_=Text), id=BigInteger)
+
+
+def for_records(record_ids: Iterable[int]) -> dict[str, str]:
+    return {"records": as_json(zip(record_ids))}
 
 
 def _records() -> Table:

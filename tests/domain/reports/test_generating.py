@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import event, text
 
+from barrow_domain.queries import run
 from barrow_domain.reports import generating, regeneration, scoring
 from barrow_domain.reports.errors import InvalidInput, NoRecordIds
 from tests.support.reports import NOW, RESULTS, Records
@@ -10,7 +11,9 @@ from tests.support.waiting import eventually
 
 
 def generate(db, record_id):
-    generating.generate(db, generating.lock(db, record_id), scoring.generate, lambda: NOW)
+    run(db, *generating.clearing([generating.lock(db, record_id)]))
+    scoring.generate(db, record_id)
+    run(db, generating.completing([record_id], NOW))
 
 
 def begin_call(db, job_id, seconds=300):

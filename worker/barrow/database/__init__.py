@@ -7,8 +7,9 @@ from sqlalchemy import Connection, make_url
 from sqlalchemy.exc import ArgumentError
 
 from barrow.config import setting
+from barrow.database.sessions import Database
 from barrow.database.sqlite import SQLite
-from barrow.database.transactions import Database
+from barrow.database.transactions import Isolation, checked_isolation
 from barrow.errors import ConfigError
 
 _EXAMPLES = "postgresql://user:password@host/name or sqlite:///barrow.db"
@@ -22,13 +23,15 @@ def database() -> Database:
 
 
 def transaction(
-    *, read_only: bool = False, lock_timeout: float | None = None
+    *, read_only: bool = False, lock_timeout: float | None = None, isolation: Isolation | None = None
 ) -> AbstractContextManager[Connection]:
     """A transaction that commits when its block ends, and then sends what the block enqueued.
 
     An outage raises `Unavailable`, and waiting longer than `lock_timeout` for a lock raises `Busy`.
     """
-    return database().transaction(read_only=read_only, lock_timeout=lock_timeout)
+    return database().transaction(
+        read_only=read_only, lock_timeout=lock_timeout, isolation=checked_isolation(isolation)
+    )
 
 
 @cache

@@ -2,16 +2,20 @@
 
 import sqlite3
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import URL, Connection, Double, create_engine, event, literal_column
+from sqlalchemy import URL, Double, literal_column
 from sqlalchemy.exc import DBAPIError
 
-from barrow.database.transactions import Database, Owner, Transaction, Trouble
+from barrow.database.queries import Compiled, Query, Rows
+from barrow.database.sessions import Database, Session, Trouble
+from barrow.database.transactions import Begin, Owner, Transaction
 from barrow.errors import Busy, ConfigError, Unavailable
 
+_OLDEST_VERSION = (3, 35)  # the first with RETURNING
 _BUSY_SECONDS = 10
 _TROUBLES = {
     sqlite3.SQLITE_BUSY: Trouble.LOCK_WAIT,
@@ -20,12 +24,22 @@ _TROUBLES = {
     sqlite3.SQLITE_IOERR: Trouble.OUTAGE,
     sqlite3.SQLITE_CANTOPEN: Trouble.OUTAGE,
 }
+_OUTLIVES_A_TRANSACTION = {
+    sqlite3.SQLITE_ATTACH,
+    sqlite3.SQLITE_PRAGMA,
+    sqlite3.SQLITE_CREATE_TEMP_TABLE,
+    sqlite3.SQLITE_CREATE_TEMP_TRIGGER,
+    sqlite3.SQLITE_CREATE_TEMP_VIEW,
+}
+
+_compile = lru_cache(maxsize=256)(Compiled)
 
 
 class _GuardedConnection(sqlite3.Connection):
     """While guarded, it refuses BEGIN, COMMIT and ROLLBACK, however they are asked for."""
 
     guarded = False
+    altered = False  # a handler has left something on it
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -41,6 +55,7 @@ class _GuardedConnection(sqlite3.Connection):
         self.set_authorizer(self._authorize)
 
     def _authorize(self, action: int, *_: str | None) -> int:
+        self.altered |= self.guarded and action in _OUTLIVES_A_TRANSACTION
         refused = self.guarded and action == sqlite3.SQLITE_TRANSACTION
         return sqlite3.SQLITE_DENY if refused else sqlite3.SQLITE_OK
 
@@ -52,71 +67,99 @@ class SQLite(Database):
     def __init__(self, url: URL) -> None:
         if url.database in (None, "", ":memory:"):
             raise ConfigError("BARROW_DATABASE_URL needs a file for SQLite, as in sqlite:///barrow.db")
-        options = {"factory": _GuardedConnection, "timeout": _BUSY_SECONDS}
-        super().__init__(create_engine(url.set(drivername="sqlite"), connect_args=options, max_overflow=-1))
-        event.listen(self.engine, "begin", self._take_the_write_lock)
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            raise ConfigError(
+                f"this Python's SQLite {sqlite3.sqlite_version} is too old: barrow needs 3.35 or later"
+            )
+        super().__init__(
+            url.set(drivername="sqlite"),
+            factory=_GuardedConnection,
+            timeout=_BUSY_SECONDS,
+            check_same_thread=False,
+        )
 
-    def end_sessions(self, marks: Collection[str]) -> None:
+    def session(self, owner: Owner) -> Session:
+        return SQLiteSession(self, owner)
+
+    def end_transactions(self, *, workers: Collection[str] = (), owners: Collection[Owner] = ()) -> None:
         """There is no server to ask. `cut` frees this process's lock, and a dead process holds none."""
 
     def probe(self) -> None:
         try:
             with self.engine.begin() as db:
+                db.exec_driver_sql("begin immediate")
                 version = db.exec_driver_sql("pragma user_version").scalar_one()
                 db.exec_driver_sql(f"pragma user_version = {version:d}")
         except DBAPIError as error:
-            raise self._outage(error) from error
+            raise self.outage(error) from error
 
     def check(self) -> None:
         try:
             with self.transaction(read_only=True) as db:
-                db.exec_driver_sql("pragma schema_version")
+                db.exec_driver_sql("select count(*) from sqlite_master, json_each('[]')")
         except (Unavailable, Busy, DBAPIError) as error:
             cause = getattr(error.__cause__, "orig", error.__cause__)
             raise ConfigError(
                 f"cannot use {self.engine.url.database}: {cause}; check BARROW_DATABASE_URL"
             ) from None
 
-    def _take_the_write_lock(self, db: Connection) -> None:
-        # A transaction that reads first and writes later would fail at once instead of waiting.
-        if not isinstance(db, Transaction):
-            db.exec_driver_sql("begin immediate")
+    def trouble(self, error: DBAPIError) -> Trouble | None:
+        return _TROUBLES.get(getattr(error.orig, "sqlite_errorcode", 0) & 0xFF)
 
-    def _start(self, db: Transaction, owner: Owner, read_only: bool) -> None:
-        if db.lock_timeout is not None:
-            db.exec_driver_sql(f"pragma busy_timeout = {round(db.lock_timeout * 1000)}")
-        if read_only:
-            db.exec_driver_sql("pragma query_only = on")
-            db.info["query_only"] = True
-        db.exec_driver_sql("begin" if read_only else "begin immediate")
-        db.driver.guarded = True
 
-    def _commit(self, db: Transaction) -> None:
-        db.driver.guarded = False
-        Connection.commit(db)
+class SQLiteSession(Session):
+    """Its transactions are serializable, whatever level is asked for."""
 
-    def _lift_guard(self, db: Transaction) -> None:
-        db.driver.guarded = False
-        db.driver.rollback()  # SQLAlchemy would skip it after a COMMIT that was refused
-        if db.lock_timeout is not None:
-            db.driver.execute(f"pragma busy_timeout = {_BUSY_SECONDS * 1000}")
-        if db.info.pop("query_only", False):
-            db.driver.execute("pragma query_only = off")
-
-    def _is_intact(self, db: Transaction) -> bool:
-        return db.fault is None and db.driver.in_transaction
-
-    def _cut(self, db: Transaction) -> None:
-        if db.committing:  # a COMMIT after our rollback would succeed, and store nothing
+    def cut(self) -> None:
+        if self.committing:  # a COMMIT after our rollback would succeed, and store nothing
             return
         for _ in range(100):  # the interrupt also hits our own statements, until the handler's has ended
             with suppress(sqlite3.Error):
-                db.driver.interrupt()
-                db.driver.execute("pragma query_only = on")
-                db.driver.guarded = False
-                db.driver.rollback()
+                self.driver.interrupt()
+                self.driver.execute("pragma query_only = on")
+                self.driver.guarded = False
+                self.driver.rollback()
                 return
             time.sleep(0.005)
 
-    def _trouble(self, error: DBAPIError) -> Trouble | None:
-        return _TROUBLES.get(getattr(error.orig, "sqlite_errorcode", 0) & 0xFF)
+    def _begin(self, begin: Begin) -> list[Rows]:
+        patience = _BUSY_SECONDS if begin.lock_timeout is None else begin.lock_timeout
+        self._execute(f"pragma busy_timeout = {round(patience * 1000)}")
+        self._execute(f"pragma query_only = {begin.read_only or self.owner.interrupted}")
+        # A transaction that reads first and writes later would fail at once instead of waiting.
+        self.is_locked_out = True
+        self._execute("begin" if begin.read_only else "begin immediate")
+        self.is_locked_out, self.driver.guarded = False, True
+        return self._run(begin.queries)
+
+    def _run(self, queries: Sequence[Query]) -> list[Rows]:
+        results = []
+        for statement, parameters in queries:
+            compiled = _compile(statement, self.database.engine.dialect)
+            results.append(self._execute(compiled.sql, compiled.arguments(parameters)))
+        return results
+
+    def _is_intact(self, db: Transaction) -> bool:
+        return db.fault is None and self.driver.in_transaction
+
+    def _commit(self) -> None:
+        self._end("commit")
+
+    def _roll_back(self) -> None:
+        self._end("rollback")
+
+    def _end(self, how: str) -> None:
+        self.driver.guarded = False
+        try:
+            getattr(self.driver, how)()  # in SQL it would be cached, and then pass the guard unasked
+        except sqlite3.Error as error:
+            raise DBAPIError.instance(how, None, error, sqlite3.Error) from error
+        if self.driver.altered:
+            self.reusable = False
+
+    def _execute(self, sql: str, arguments: Sequence[object] = ()) -> Rows:
+        try:
+            rows: Rows = self.driver.execute(sql, arguments).fetchall()
+        except sqlite3.Error as error:
+            raise DBAPIError.instance(sql, None, error, sqlite3.Error) from error
+        return rows

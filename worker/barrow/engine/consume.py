@@ -8,13 +8,13 @@ import structlog
 
 from barrow.config import setting
 from barrow.database import database
-from barrow.database.transactions import STORE, worker_mark
+from barrow.database.pool import STORE
 from barrow.engine.holdings import Holdings, take_all
 from barrow.engine.jobs import Claim, current_pipeline
 from barrow.engine.outages import outlast
 from barrow.engine.outcomes import DONE
 from barrow.engine.pipeline import Pipeline
-from barrow.engine.quarantine import Quarantine
+from barrow.engine.quarantine import Quarantine, first_suspect
 from barrow.engine.review import review
 from barrow.engine.shutdown import Shutdown, unless
 from barrow.engine.source import Consumer
@@ -39,7 +39,9 @@ async def consume(
         if shutdown.draining.is_set():
             return
         consumer = pipeline.source.consumer()
-        holdings = vitals.holdings = Holdings(pipeline.concurrency, pipeline.slot_size, pipeline.claim_ahead)
+        holdings = vitals.holdings = Holdings(
+            pipeline.concurrency, pipeline.slot_size, pipeline.claim_ahead, pipeline.max_jobs
+        )
         quarantine.enrol(holdings)
 
         async with anyio.create_task_group() as services:
@@ -81,7 +83,7 @@ async def receive(
     async def claim(limit: int) -> list[Claim]:
         ask = partial(vitals.timing, "receiver", partial(consumer.receive, limit))
         claims = await outlast(ask, pipeline.error_pause)
-        vitals.recovered += len([claim for claim in claims if claim.crashes])
+        vitals.count_claims(claims)
         return claims
 
     while True:
@@ -90,13 +92,20 @@ async def receive(
 
 
 async def settle(consumer: Consumer, holdings: Holdings, vitals: Vitals) -> None:
-    """Store whatever has ended, in one round trip."""
+    """Store whatever has ended, and claim what that makes room for, in one round trip."""
     verbose = setting("log_level") == "debug"
     while True:
         outcomes, released_before = await holdings.outcomes(), vitals.outcomes["released"]
-        await outlast(partial(vitals.timing, "settler", partial(consumer.settle, outcomes)))
-        vitals.count(outcomes, take_all(holdings.durations))
+        room = holdings.room_after(len(outcomes))
+        claims = await outlast(partial(vitals.timing, "settler", partial(consumer.settle, outcomes, room)))
+        vitals.count(outcomes, take_all(holdings.durations), sum(take_all(holdings.duplicates)))
         holdings.settled(outcomes, handed_back=vitals.outcomes["released"] - released_before)
+        if first_suspect(claims):  # those are the receiver's business
+            holdings.hold(claims)
+            holdings.hand_back(claims)
+        elif room:
+            vitals.count_claims(claims)
+            holdings.admit(claims)
         if verbose:
             for claim in [claim for claim, outcome in outcomes if outcome is DONE]:
                 log.debug("job done", id=claim.id, attempt=claim.attempt)
@@ -104,8 +113,7 @@ async def settle(consumer: Consumer, holdings: Holdings, vitals: Vitals) -> None
 
 async def keep_up(consumer: Consumer) -> None:
     async def free_locks(workers: list[str]) -> None:
-        marks = [worker_mark(worker) for worker in workers]
-        await outlast(lambda: in_thread(database().end_sessions, marks, abandon=True))
+        await outlast(lambda: in_thread(partial(database().end_transactions, workers=workers), abandon=True))
 
     async with anyio.create_task_group() as tasks:
         while True:

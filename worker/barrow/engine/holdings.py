@@ -8,6 +8,7 @@ operation on a deque, dict or list: whoever takes a claim out of `running` is th
 """
 
 import math
+import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -37,7 +38,6 @@ class Slot(Owner):
     """One runner's turn at the backlog: what the watchdog needs in order to stop it."""
 
     scope: anyio.CancelScope | None = None
-    current: Claim | None = None  # in a shared transaction, the job whose handler is running
 
     def __init__(self, running: "dict[Claim, Slot]", usual_timeout: float) -> None:
         self._running, self._usual_timeout = running, usual_timeout
@@ -54,27 +54,30 @@ class Slot(Owner):
 
 
 class Rerun(Exception):
-    """Ends a job that fell with its group. It runs again at once, for free, with at most `company` jobs."""
+    """Ends a job through no fault of its own. It runs again at once, and spends no attempt."""
 
-    def __init__(self, company: int | None) -> None:
-        self.company = company
+    def __init__(self, max_batch_size: int | None) -> None:
+        self.max_batch_size = max_batch_size
 
 
 class Holdings:
-    def __init__(self, slots: int, slot_size: int, claim_ahead: bool) -> None:
+    def __init__(self, slots: int, slot_size: int, claim_ahead: bool, max_jobs: int | None) -> None:
         self.backlog: deque[Claim] = deque()
         self.running: dict[Claim, Slot] = {}
         self.stuck: set[Slot] = set()  # their jobs were given up, but their handlers have not returned
         self.held = 0
         self.durations: list[float] = []
+        self.duplicates: list[int] = []  # how many jobs each transaction skipped, since they had written
         self._failures: list[tuple[Claim, BaseException]] = []
         self._outcomes: list[tuple[Claim, Outcome]] = []
         self._slots, self._slot_size = slots, slot_size
         most_ahead = _MOST_AHEAD if slot_size == 1 else _MOST_AHEAD_OF_BATCHES
         self._most_ahead = most_ahead if claim_ahead else 0
+        self._max_jobs = max_jobs or sys.maxsize
         self._bytes = self._closings = 0
         # To keep the queue's order, claiming and handing back never overlap.
         self._receiving, self._returning = False, 0
+        self._receiver_waits = False  # for room
         self._recent, self._recent_at = 0.0, anyio.current_time()
         self._settling_since = self._round_trip = 0.0
         self._arrived = Bell()
@@ -86,9 +89,19 @@ class Holdings:
 
     async def room(self) -> int:
         """Wait until more can be claimed, and say how many."""
-        await self.changed.until(lambda: self._room() > 0)
+        self._receiver_waits = True
+        try:
+            await self.changed.until(lambda: not self._receiving and self._room() > 0)
+        finally:
+            self._receiver_waits = False
         self._receiving = True
         return max(1, self._room())
+
+    def room_after(self, settling: int) -> int:
+        """How many the settler may claim in its own round trip, which spares the receiver one."""
+        room = max(0, self._room(settling)) if self._receiver_waits else 0
+        self._receiving |= room > 0
+        return room
 
     def admit(self, claims: list[Claim]) -> None:
         self.hold(claims)
@@ -136,15 +149,15 @@ class Holdings:
     async def until_empty(self) -> None:
         await self.changed.until(lambda: self.held == 0)
 
-    def _room(self) -> int:
+    def _room(self, settling: int = 0) -> int:
         if self._closings or self._returning or (self._bytes > _MOST_BYTES and self.backlog):
             return 0
-        return self._wanted() - self.held
+        return self._wanted(settling) - self.held + settling
 
-    def _wanted(self) -> int:
+    def _wanted(self, settling: int = 0) -> int:
         """Enough to fill the slots, and as many more as have finished in the last few milliseconds."""
-        ahead = min(int(self._recently_done()), self._most_ahead)
-        return (self._slots - len(self.stuck)) * self._slot_size + ahead
+        ahead = min(int(self._recently_done()) + settling, self._most_ahead)
+        return min((self._slots - len(self.stuck)) * self._slot_size + ahead, self._max_jobs)
 
     def _recently_done(self) -> float:
         # A far queue, or a loop that many pipelines share, makes round trips slow: each has to bring more.
@@ -174,12 +187,13 @@ class Holdings:
         """False if somebody else has ended it."""
         if not (slot := self.running.pop(claim, None)):
             return False
-        error = claim.interruption or (Rerun(claim.company) if slot.interrupted else error)
+        error = claim.interruption or (Rerun(claim.max_batch_size) if slot.interrupted else error)
         # A copy runs again, because a stuck thread may still have the original.
         if isinstance(error, Rerun):
-            self.backlog.appendleft(replace(claim, deadline=None, interruption=None, company=error.company))
-        elif isinstance(error, Disrupted) and not claim.pardoned:
-            self.backlog.appendleft(replace(claim, deadline=None, pardoned=True))
+            again = replace(claim, deadline=None, interruption=None, max_batch_size=error.max_batch_size)
+            self.backlog.appendleft(again)
+        elif isinstance(error, Disrupted) and claim.free_runs < error.free_runs:
+            self.backlog.appendleft(replace(claim, deadline=None, free_runs=claim.free_runs + 1))
         else:
             self._failures.append((claim, error))
         return True

@@ -1,20 +1,27 @@
 """The ids of jobs whose writes have committed. A row commits with those writes, or not at all."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import anyio
 import msgspec
 import sqlalchemy as sa
-from sqlalchemy import Connection
 
 from barrow.database import database
-from barrow.engine.outages import persevere
+from barrow.database.queries import Query, Rows
+from barrow.database.sessions import Database
+from barrow.engine.jobs import Job
+from barrow.engine.outages import outlast, persevere
 from barrow.engine.source import Source
+from barrow.engine.threads import in_thread
 
 _DAY = 24 * 3600
+_NEVER = 2**62
 _PRUNE_ROWS = 5_000
+_PRUNE_SECONDS = 60
+_CATCH_UP_SECONDS = 600  # for a busy queue to run again what was handed back before a pause or a stop
 
 table = sa.Table(
     "barrow_inbox",
@@ -28,9 +35,9 @@ table = sa.Table(
 _RECORD = {
     "postgresql": sa.text(
         "insert into barrow_inbox (queue, id, expires_at)"
-        " select :queue, value, date_part('epoch', now()) + :seconds"
-        " from json_array_elements_text(cast(:ids as json)) on conflict do nothing returning id"
-    ),
+        " select cast(:queue as text), value, date_part('epoch', now()) + cast(:seconds as bigint)"
+        " from json_array_elements_text(cast(:ids as json)) on conflict do nothing returning cast(id as text)"
+    ).execution_options(barrow_prepare=True),
     "sqlite": sa.text(
         "insert or ignore into barrow_inbox (queue, id, expires_at)"
         " select :queue, value, strftime('%s', 'now') + :seconds from json_each(:ids) returning id"
@@ -38,43 +45,59 @@ _RECORD = {
 }
 
 
-def row_id(job_id: str) -> str:
+def record(database: Database, source: Source, jobs: Sequence[Job[Any]]) -> Query:
+    """Adds the jobs' ids, and gives those that are new. It waits for a transaction that adds the same one."""
+    ids = sorted([_row_id(job.id) for job in jobs])  # one order for all, so no deadlock
+    return _RECORD[database.engine.dialect.name], {
+        "queue": source.address,
+        "ids": msgspec.json.encode(ids).decode(),
+        "seconds": source.remembered_days * _DAY,
+    }
+
+
+def new_among(jobs: list[Job[Any]], recorded: Rows) -> list[Job[Any]]:
+    """The jobs that have not written yet, given the rows of `record`. Of two with one key, the first."""
+    if len(recorded) == len(jobs):
+        return jobs.copy()
+    new = dict.fromkeys((row[0] for row in recorded), True)
+    return [job for job in jobs if new.pop(_row_id(job.id), False)]
+
+
+def keep_for_good(source: Source, job_ids: Collection[str]) -> None:
+    """A job may commit and yet fail, and then wait for any time as a retry or a dead letter."""
+    theirs = table.c.queue == source.address, table.c.id.in_(list(map(_row_id, job_ids)))
+    with database().transaction(read_only=True) as db:  # nearly always there is none, so take no write lock
+        if not db.scalar(sa.select(sa.exists().where(*theirs, table.c.expires_at < _NEVER))):
+            return
+    with database().transaction() as db:
+        db.execute(table.update().where(*theirs).values(expires_at=_NEVER))
+
+
+async def prune_forever(source: Source) -> None:
+    """A job that committed and was handed back needs its row, however long its queue has stood still."""
+    served_since = anyio.current_time()
+    while True:
+        await anyio.sleep(_PRUNE_SECONDS)
+        counts = await outlast(partial(in_thread, source.counts, abandon=True))
+        if counts.paused:
+            served_since = anyio.current_time()
+        elif counts.waiting == counts.running == 0 or anyio.current_time() > served_since + _CATCH_UP_SECONDS:
+            while await persevere(table.name, partial(prune, source)) == _PRUNE_ROWS:
+                pass
+
+
+def prune(source: Source) -> int:
+    """Delete some of a queue's expired rows, and say how many."""
+    ours = table.c.queue == source.address
+    now: Any = sa.cast(database().now, sa.BigInteger)
+    expired = sa.select(table.c.id).where(ours, table.c.expires_at < now).limit(_PRUNE_ROWS)
+    with database().transaction() as db:
+        rows = table.c.id.in_(expired.with_for_update(skip_locked=True))
+        return db.execute(table.delete().where(ours, rows)).rowcount
+
+
+def _row_id(job_id: str) -> str:
     """A key from a message can be any text, but an index takes neither long text nor NUL."""
     if len(job_id) <= 128 and job_id.isprintable():
         return job_id
     return f"sha256:{hashlib.sha256(job_id.encode(errors='surrogatepass')).hexdigest()}"
-
-
-def record(db: Connection, source: Source, ids: Collection[str]) -> set[str]:
-    """Add these ids, and return those that are new. Waits for a transaction that is adding the same one."""
-    ordered = msgspec.json.encode(sorted(ids)).decode()  # one order for all, so no deadlock
-    values = {"queue": source.address, "ids": ordered, "seconds": source.remembered_days * _DAY}
-    return set(db.scalars(_RECORD[db.dialect.name], values).all())
-
-
-def forget(db: Connection, source: Source, ids: Collection[str]) -> None:
-    db.execute(table.delete().where(table.c.queue == source.address, table.c.id.in_(ids)))
-
-
-def pin(source: Source, job_id: str) -> None:
-    """Keep a row for good: its job has committed, yet may wait for any time as a retry or a dead letter."""
-    with database().transaction() as db:
-        rows = table.update().where(table.c.queue == source.address, table.c.id == row_id(job_id))
-        db.execute(rows.values(expires_at=2**62))
-
-
-async def prune_forever() -> None:
-    while True:
-        await anyio.sleep(60)
-        while await persevere(table.name, prune) == _PRUNE_ROWS:
-            pass
-
-
-def prune() -> int:
-    """Delete some expired rows, and say how many."""
-    key = (table.c.queue, table.c.id)
-    now: Any = sa.cast(database().now, sa.BigInteger)
-    expired = sa.select(*key).where(table.c.expires_at < now).limit(_PRUNE_ROWS)
-    with database().transaction() as db:
-        rows = sa.tuple_(*key).in_(expired.with_for_update(skip_locked=True))
-        return db.execute(table.delete().where(rows)).rowcount

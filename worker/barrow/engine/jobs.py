@@ -33,8 +33,8 @@ class Claim(Struct, eq=False, gc=False):
     job: Job[Any] | None = None
     deadline: float | None = None
     interruption: BaseException | None = None
-    company: int | None = None  # the largest group it may run in, after one failed
-    pardoned: bool = False  # has had its free run after a deadlock or a lost connection
+    max_batch_size: int | None = None  # set once a batch with it has failed
+    free_runs: int = 0  # how many it has had, after a deadlock, a conflict or a lost connection
 
 
 current_pipeline: ContextVar[str] = ContextVar("barrow.pipeline")

@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from barrow.database import database
+from barrow.database.queries import Query
 from barrow.database.transactions import Transaction
 from barrow.engine.outages import is_down, persevere
 from barrow.engine.source import Source
@@ -34,12 +35,16 @@ table = sa.Table(
     sa.Column("due_at", sa.Double),
 )
 _INTO = "insert into barrow_outbox (id, queue, body, due_at)"
-_INSERT_EACH = sa.text(f"{_INTO} values (:batch || :number, :queue, :body, :due_at)")
+_INSERT_ONE = sa.text(
+    f"{_INTO} values (:batch || :number, :queue, :body, (julianday('now') - 2440587.5) * 86400 + :delay)"
+    " returning position"
+)
 _INSERT_ARRAY = sa.text(
-    f"with added as ({_INTO} select :batch || number, :queue, body, cast(:due_at as float8)"
+    f"with added as ({_INTO} select cast(:batch as text) || number, cast(:queue as text), body,"
+    " date_part('epoch', statement_timestamp()) + cast(:delay as float8)"
     " from unnest(cast(:bodies as bytea[])) with ordinality as given (body, number) returning position)"
     " select min(position), max(position) from added"
-)
+).execution_options(barrow_prepare=True)
 
 
 class _Sending:
@@ -59,9 +64,8 @@ class _Sending:
 
 
 def write(db: Connection, source: Source, bodies: Sequence[bytes], delay: float) -> None:
-    due_at = db.execute(sa.select(database().now)).scalar_one() + delay if delay else None
     first, last = _insert(
-        db, {"batch": f"{uuid.uuid4().hex}-", "queue": source.address, "due_at": due_at}, bodies
+        db, {"batch": f"{uuid.uuid4().hex}-", "queue": source.address, "delay": delay or None}, bodies
     )
     if isinstance(db, Transaction):  # the rows of any other transaction are left to the relay
         planned = (each for each in db.after_commit if isinstance(each, _Sending) and each.source is source)
@@ -71,13 +75,16 @@ def write(db: Connection, source: Source, bodies: Sequence[bytes], delay: float)
 
 
 def _insert(db: Connection, shared: dict[str, Any], bodies: Sequence[bytes]) -> tuple[int, int]:
-    """One statement for any number of rows. Returns the first and the last position."""
-    if not database().single_writer:
-        first, last = db.execute(_INSERT_ARRAY, {**shared, "bodies": list(bodies)}).one()
-        return first, last
-    db.execute(_INSERT_EACH, [{**shared, "number": n, "body": body} for n, body in enumerate(bodies, 1)])
-    last = db.execute(sa.select(sa.func.max(table.c.position))).scalar_one()
-    return last - len(bodies) + 1, last
+    """Returns the first and the last position."""
+    queries: list[Query]
+    if database().single_writer:
+        queries = [(_INSERT_ONE, {**shared, "number": n, "body": body}) for n, body in enumerate(bodies, 1)]
+    else:
+        queries = [(_INSERT_ARRAY, {**shared, "bodies": list(bodies)})]
+    added = (
+        db.run_queries(queries) if isinstance(db, Transaction) else [db.execute(*q).all() for q in queries]
+    )
+    return added[0][0][0], added[-1][0][-1]
 
 
 def send(source: Source, own_rows: sa.ColumnElement[bool] | None = None) -> bool:

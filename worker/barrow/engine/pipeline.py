@@ -4,6 +4,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from uuid import UUID
 from weakref import WeakSet
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from sqlalchemy import Connection, Table
 from barrow.codec import Codec, checked_size
 from barrow.database import database
 from barrow.database.schema import require_tables
-from barrow.engine import outbox
+from barrow.engine import inbox, outbox
 from barrow.engine.holdings import Holdings
 from barrow.engine.jobs import Claim, Job
 from barrow.engine.outages import PAUSE_SECONDS
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
 M = TypeVar("M")
+
+# What Go and .NET write for a field that was never set. Taken as keys, they would make many messages one.
+_UNSET_KEYS = ("", b"", UUID(int=0), str(UUID(int=0)))
 
 # A process relays the outbox for every pipeline it knows, since it may have written to any of them.
 declared: "WeakSet[Pipeline[Any]]" = WeakSet()
@@ -52,6 +56,7 @@ class Pipeline(Generic[M]):
     key: Callable[[M], object] | None = None
     retry_count: str | None = None
     claim_ahead: bool = True
+    max_jobs: int | None = None
     error_pause: float = PAUSE_SECONDS
     tables: Sequence[Table] = ()
     periodic: Sequence[Any] = ()
@@ -61,7 +66,10 @@ class Pipeline(Generic[M]):
     log_fields: Callable[[M], Mapping[str, object]] | None = None
 
     def __post_init__(self) -> None:
-        for option, value in {"concurrency": self.concurrency, "size": self.slot_size}.items():
+        counts = {"concurrency": self.concurrency, "size": self.slot_size}
+        for option, value in (
+            counts | ({} if self.max_jobs is None else {"max_jobs": self.max_jobs})
+        ).items():
             if not isinstance(value, int) or not 1 <= value <= 100_000:
                 raise ConfigError(f"{self.name}: {option} is from 1 to 100,000, not {value!r}")
         if not isinstance(self.timeout, int | float) or not self.timeout > 0:
@@ -112,6 +120,10 @@ class Pipeline(Generic[M]):
         return [self, *(pipeline for job in self.periodic for pipeline in job.pipelines())]
 
     @property
+    def writes_once(self) -> bool:
+        return inbox.table in self.tables
+
+    @property
     def needs_database(self) -> bool:
         return bool(self.tables or self.on_start or self.on_dead)
 
@@ -131,7 +143,9 @@ class Pipeline(Generic[M]):
         if self.retry_count:
             claim.attempt = max(claim.attempt, getattr(message, self.retry_count) + 1)
         key = self.key(message) if self.key else None
-        claim.job = job = Job(claim.id if key is None else str(key), message, claim.attempt)
+        claim.job = job = Job(
+            claim.id if key is None or key in _UNSET_KEYS else str(key), message, claim.attempt
+        )
         return job
 
     def body_for_retry(self, claim: Claim, job: Job[Any]) -> bytes | None:

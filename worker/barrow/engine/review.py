@@ -10,9 +10,11 @@ from msgspec.structs import replace
 
 from barrow.database import database
 from barrow.database.transactions import Owner, current_owner
+from barrow.engine import inbox
+from barrow.engine.bell import Bell
 from barrow.engine.holdings import Holdings
 from barrow.engine.jobs import Claim, Job, current_job
-from barrow.engine.outages import outlast, wait_out
+from barrow.engine.outages import outlast, persevere, wait_out
 from barrow.engine.outcomes import Dead, Outcome, Retry, TimedOut, decide, describe, is_outage, trace, unwrap
 from barrow.engine.pipeline import Pipeline
 from barrow.engine.quarantine import FATAL_CRASHES
@@ -22,11 +24,15 @@ from barrow.errors import Busy, Unavailable
 log = structlog.get_logger()
 
 _LOCK_SECONDS = 5
+_KEPT_AT_ONCE = 500
 
 
 async def review(pipeline: Pipeline[Any], holdings: Holdings) -> None:
     outages: set[str] = set()
     burials = anyio.Semaphore(min(pipeline.concurrency, 4))
+    # Failed jobs that may have committed. Their inbox rows are made to last before they are put away.
+    unkept: list[tuple[Claim, Job[Any] | None, Outcome]] = []
+    more_unkept = Bell()
 
     async def sit_out(outage: Unavailable) -> None:
         with holdings.closed():
@@ -37,7 +43,23 @@ async def review(pipeline: Pipeline[Any], holdings: Holdings) -> None:
         async with burials:
             holdings.conclude(claim, await _run_on_dead(pipeline, claim, job, dead))
 
+    def conclude(claim: Claim, job: Job[Any] | None, outcome: Outcome) -> None:
+        if isinstance(outcome, Dead) and job and pipeline.on_dead:
+            tasks.start_soon(bury, claim, job, outcome)
+        else:
+            holdings.conclude(claim, outcome)
+
+    async def keep_inbox_rows() -> None:
+        while True:
+            await more_unkept.until(lambda: unkept)
+            failed, unkept[:_KEPT_AT_ONCE] = unkept[:_KEPT_AT_ONCE], []
+            ids = [(job or claim).id for claim, job, _ in failed]
+            await persevere(inbox.table.name, partial(inbox.keep_for_good, pipeline.source, ids))
+            for each in failed:
+                conclude(*each)
+
     async with anyio.create_task_group() as tasks:
+        tasks.start_soon(keep_inbox_rows)
         while True:
             for claim, failure in await holdings.failures():
                 error = unwrap(failure)
@@ -46,10 +68,11 @@ async def review(pipeline: Pipeline[Any], holdings: Holdings) -> None:
                     tasks.start_soon(sit_out, error)
                 job = _job_of(pipeline, claim)
                 outcome = _judge(pipeline, claim, job, error)
-                if isinstance(outcome, Dead) and job and pipeline.on_dead:
-                    tasks.start_soon(bury, claim, job, outcome)
+                if pipeline.writes_once and isinstance(outcome, Retry | Dead):
+                    unkept.append((claim, job, outcome))
+                    more_unkept.ring()
                 else:
-                    holdings.conclude(claim, outcome)
+                    conclude(claim, job, outcome)
             await anyio.lowlevel.checkpoint()
 
 

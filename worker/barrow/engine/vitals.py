@@ -21,7 +21,7 @@ class Vitals:
         self.checked = False  # it has started, or waits only for a store
         self.holdings: Holdings | None = None
         self.outcomes = Counter(dict.fromkeys(OUTCOMES, 0))
-        self.recovered = 0
+        self.recovered = self.duplicates = 0
         self.durations_within = [0] * len(DURATION_BOUNDS)
         self.duration_sum = 0.0
         self.calling_since: dict[str, float] = {}
@@ -34,7 +34,13 @@ class Vitals:
         finally:
             del self.calling_since[role]
 
-    def count(self, outcomes: Sequence[tuple[Claim, Outcome]], durations: list[float]) -> None:
+    def count_claims(self, claims: list[Claim]) -> None:
+        self.recovered += len([claim for claim in claims if claim.crashes])
+
+    def count(
+        self, outcomes: Sequence[tuple[Claim, Outcome]], durations: list[float], duplicates: int
+    ) -> None:
+        self.duplicates += duplicates
         others = [_name(outcome) for _, outcome in outcomes if outcome is not DONE]
         self.outcomes["done"] += len(outcomes) - len(others)
         self.outcomes.update(others)

@@ -4,6 +4,7 @@ It looks in now and then, which costs a quick job nothing.
 """
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
@@ -69,9 +70,11 @@ def _drop_revoked(consumer: Consumer, holdings: Holdings) -> None:
 
 def _interrupt(slot: Slot, claims: list[Claim], reasons: list[BaseException | None]) -> None:
     for claim, reason in zip(claims, reasons, strict=True):
-        blameless = isinstance(reason, TimedOut) and len(claims) > 1 and claim is not slot.current
+        blameless = isinstance(reason, TimedOut) and len(claims) > 1
         if claim.interruption is None:
-            claim.interruption = Rerun(company=1) if blameless else reason or Rerun(claim.company)
+            claim.interruption = (
+                Rerun(max_batch_size=1) if blameless else reason or Rerun(claim.max_batch_size)
+            )
     slot.interrupted = True
     if slot.scope:
         slot.scope.cancel()
@@ -93,7 +96,7 @@ async def _end_transactions(stopped: dict[Slot, list[Claim]]) -> None:
     for database in {slot.database for slot in stopped if slot.database}:
         try:
             with anyio.move_on_after(5):
-                await in_thread(database.end_sessions, [slot.mark for slot in stopped], abandon=True)
+                await in_thread(partial(database.end_transactions, owners=stopped.keys()), abandon=True)
         except Unavailable as outage:
             for claim in [claim for claims in stopped.values() for claim in claims]:
                 if isinstance(claim.interruption, TimedOut):  # it was waiting for a database that is down

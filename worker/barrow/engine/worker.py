@@ -64,8 +64,9 @@ def enlist(items: Iterable[Servable]) -> dict[Pipeline[Any], Vitals]:
 def _own_chores(pipelines: Iterable[Pipeline[Any]]) -> Iterable[Chore]:
     if settings().database_url:
         yield partial(relay_outbox, *pipelines)
-    if any(inbox.table in pipeline.tables for pipeline in pipelines):
-        yield inbox.prune_forever
+    for pipeline in pipelines:
+        if pipeline.writes_once:
+            yield partial(inbox.prune_forever, pipeline.source)
 
 
 async def _outlive_cancellation(chore: Chore, shield: anyio.CancelScope) -> None:

@@ -36,6 +36,9 @@ class WorkerMetrics(Collector):
         recovered = CounterMetricFamily(
             "barrow_recovered_jobs", "Claims of jobs whose worker had died.", labels=by
         )
+        duplicates = CounterMetricFamily(
+            "barrow_duplicates_skipped", "Jobs whose id or key had written before.", labels=by
+        )
         for pipeline, vitals in self._pipelines.items():
             name, holdings = [pipeline.name], vitals.holdings
             for outcome, count in vitals.outcomes.items():
@@ -45,10 +48,11 @@ class WorkerMetrics(Collector):
             running.add_metric(name, len(holdings.running) if holdings else 0)
             stuck.add_metric(name, len(holdings.stuck) if holdings else 0)
             recovered.add_metric(name, vitals.recovered)
+            duplicates.add_metric(name, vitals.duplicates)
 
         down = GaugeMetricFamily(
             "barrow_store_down", "1 while the worker waits for a store.", labels=["store"]
         )
         for store in {pipeline.source.store for pipeline in self._pipelines} | outages.stores_ever_down():
             down.add_metric([store], outages.is_down(store))
-        yield from (jobs, durations, running, stuck, recovered, down)
+        yield from (jobs, durations, running, stuck, recovered, duplicates, down)

@@ -154,7 +154,7 @@ class MemoryConsumer:
             claims.append(Claim(entry.id, entry.body, self._name, number, entry.attempt, entry.crashes))
         return claims
 
-    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
+    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]], room: int = 0) -> list[Claim]:
         queue = self._queue
         await anyio.lowlevel.checkpoint()
         for claim, outcome in sorted(outcomes, key=lambda pair: -pair[0].receipt):
@@ -172,6 +172,7 @@ class MemoryConsumer:
                 case Released():
                     queue.waiting.appendleft(entry)
                     queue.changed.ring()
+        return []
 
     async def keep_alive(self) -> None:
         while True:

@@ -37,8 +37,8 @@ def sandbox(*pipelines: Pipeline[Any], database_url: str | None = None) -> Itera
     with ExitStack() as undo:
         url = database_url or f"sqlite:///{Path(undo.enter_context(TemporaryDirectory())) / 'sandbox.db'}"
         undo.enter_context(patch.dict(os.environ, BARROW_DATABASE_URL=url))
-        undo.callback(database().engine.dispose)
-        with database().engine.begin() as db:
+        undo.callback(database().pool.close_idle)
+        with database().transaction() as db:
             migrations.upgrade(db)
             migrations.create_missing(db, {table for pipeline in pipelines for table in pipeline.tables})
         queues: dict[str, _Queue] = {}
@@ -138,8 +138,9 @@ class _Queue(Memory):
 
 
 class _DoomedConsumer(MemoryConsumer):
-    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
+    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]], room: int = 0) -> list[Claim]:
         await trio.lowlevel.checkpoint()
+        return []
 
     async def leave(self) -> None:
         self._queue.dismiss(self._name, crashed=True)

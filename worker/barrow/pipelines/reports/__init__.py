@@ -50,7 +50,7 @@ def _build(settings: Settings) -> barrow.Pipeline[ReportMessage]:
     options: dict[str, Any] = {
         "name": "reports",
         "concurrency": settings.report_concurrency,
-        "claim_ahead": False,
+        "max_jobs": settings.report_concurrency,
         "error_pause": 5,
         "timeout": settings.report_timeout_seconds,
         "retry": barrow.Backoff(*settings.report_retry_delays),
@@ -66,10 +66,10 @@ def _build(settings: Settings) -> barrow.Pipeline[ReportMessage]:
     if isinstance(handler, OverHttp):
         reports = barrow.pipeline(source, **options)(handler.call)
     else:
-        transactional = barrow.transactional(
-            source, share=False, after_commit=handler.after_commit, **options
-        )
-        reports = transactional(handler.generate)
+        # Two batches at a time let Python work on one while the database works on the other.
+        size = 1 if settings.report_generator else max(1, settings.report_concurrency // 2)
+        options |= {"prefetch": handler.prefetch, "after_commit": handler.after_commit}
+        reports = barrow.batched(source, size=size, **options)(handler.generate)
     return reports
 
 

@@ -17,16 +17,21 @@ from sqlalchemy import Connection
 import barrow
 from barrow.config import Settings
 from barrow.pipelines.reports.message import ReportMessage
+from barrow_domain.queries import Query, run
 from barrow_domain.reports import definitions, generating, scoring
+from barrow_domain.reports.status import Status
 
 _RESERVATION_MARGIN_SECONDS = 10
 _POSTPONE_SECONDS = 2
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
 
 log = structlog.get_logger()
 
+Jobs = list[barrow.Job[ReportMessage]]
 
-class GeneratorRefused(barrow.BarrowError):
-    """The generator's URL did not answer with a 2xx."""
+
+class GeneratorFailed(barrow.BarrowError):
+    """The generator's URL did not answer with a 2xx, or did not complete the record."""
 
 
 class _Handler:
@@ -36,16 +41,15 @@ class _Handler:
     def on_dead(self, job: barrow.Job[ReportMessage], error: str, db: Connection) -> None:
         generating.fail(db, job.message.record_id, job.message.generation, self._now())
 
-    def _lock_if_due(self, db: Connection, message: ReportMessage) -> generating.LockedRecord | None:
-        """The message's record, or None when the message is to be dropped."""
-        record = generating.lock(db, message.record_id)
+    def _is_due(self, message: ReportMessage, record: generating.LockedRecord) -> bool:
+        """False when the message is to be dropped."""
         if message.generation is None:
             message.generation = record.generation  # a retry carries this, so a regeneration outdates it
         if reason := record.reason_to_drop(message.generation):
             log.info("message dropped", reason=reason, **message.log_fields())
-            return None
+            return False
         record.require_submitted()
-        return record
+        return True
 
     def _now(self) -> datetime:
         return datetime.now(self._settings.time_zone)
@@ -55,28 +59,47 @@ class InProcess(_Handler):
     """The default generator, or BARROW_REPORT_GENERATOR=module:function."""
 
     def check(self, db: Connection) -> None:
-        if self._generator is scoring.generate and not definitions.any_loaded(db):
+        if self._users_generator is None and not definitions.any_loaded(db):
             raise barrow.ConfigError(
                 "reports has no definition to score by: load one with `barrow reports load FILE`, "
                 "or name your own generator in BARROW_REPORT_GENERATOR"
             )
 
-    def generate(self, job: barrow.Job[ReportMessage], db: Connection) -> None:
-        record = self._lock_if_due(db, job.message)
-        if record:
-            generating.generate(db, record, self._generator, self._now)
-        vars(job.message)["generated"] = record is not None
+    def prefetch(self, jobs: Jobs) -> list[Query]:
+        record_ids = {job.message.record_id for job in jobs}
+        return generating.locking(record_ids) + ([] if self._users_generator else scoring.reads(record_ids))
 
-    def after_commit(self, jobs: list[barrow.Job[ReportMessage]]) -> None:
+    def generate(self, jobs: Jobs, db: Connection) -> None:
+        locks, histories, *inputs = barrow.prefetched(db)
+        records, due = generating.locked(locks, histories), {}
+        for message in [job.message for job in jobs]:
+            record = records[message.record_id]
+            if self._is_due(message, record):
+                due[record.id] = record
+                records[record.id] = record._replace(status=Status.COMPLETED)  # for a second message
+                vars(message)["generated"] = True
+        if not due:
+            return
+        writes = generating.clearing(due.values())
+        if self._users_generator:
+            run(db, *writes)
+            for record_id in due:
+                self._users_generator(db, record_id)
+            writes = []
+        else:
+            writes += scoring.writes(due, *inputs)
+        run(db, *writes, generating.completing(due, self._now()))
+
+    def after_commit(self, jobs: Jobs) -> None:
         for job in jobs:
             if vars(job.message).get("generated"):
                 log.info("report generated", **job.message.log_fields())
 
     @cached_property
-    def _generator(self) -> generating.Generator:
+    def _users_generator(self) -> generating.Generator | None:
         # Found late, so that the sidecar and the other commands need not have the user's code.
         name = self._settings.report_generator
-        return scoring.generate if name is None else _import_generator(name)
+        return None if name is None else _import_generator(name)
 
 
 class OverHttp(_Handler):
@@ -92,27 +115,31 @@ class OverHttp(_Handler):
             raise barrow.ConfigError("BARROW_REPORT_GENERATOR is not a valid http:// or https:// URL")
 
     async def call(self, job: barrow.Job[ReportMessage]) -> None:
-        if not await anyio.to_thread.run_sync(self._reserve, job):
+        deadline = anyio.current_time() + self._settings.report_timeout_seconds
+        if not (record := await anyio.to_thread.run_sync(self._reserve, job)):
             return
         try:
-            await self._post(job.message.record_id)
+            await self._post(record.id)
+            outcome = await self._until_ended(record, deadline)
         finally:
             with anyio.move_on_after(_RESERVATION_MARGIN_SECONDS, shield=True):
                 # Outside the job's context, in which nothing can commit once it has timed out.
                 await anyio.to_thread.run_sync(Context().run, self._release, job, abandon_on_cancel=True)
-        log.info("report generated", **job.message.log_fields())
+        log.info(outcome, **job.message.log_fields())
 
     def on_dead(self, job: barrow.Job[ReportMessage], error: str, db: Connection) -> None:
         super().on_dead(job, error, db)
         generating.end_call(db, job.message.record_id, job.id)  # a job that crashed could not
 
-    def _reserve(self, job: barrow.Job[ReportMessage]) -> bool:
+    def _reserve(self, job: barrow.Job[ReportMessage]) -> generating.LockedRecord | None:
         seconds = self._settings.report_timeout_seconds + _RESERVATION_MARGIN_SECONDS
         try:
             with barrow.transaction(lock_timeout=_POSTPONE_SECONDS) as db:
-                record = self._lock_if_due(db, job.message)
-                if record is None or generating.begin_call(db, record, job.id, seconds):
-                    return record is not None
+                record = generating.lock(db, job.message.record_id)
+                if not self._is_due(job.message, record):
+                    return None
+                if generating.begin_call(db, record, job.id, seconds):
+                    return record
         except barrow.Busy:
             pass
         raise barrow.Postpone(_POSTPONE_SECONDS, "someone else has the record")
@@ -127,9 +154,27 @@ class OverHttp(_Handler):
             client.stream("POST", self._url, json={"recordId": record_id}) as response,
         ):
             if not response.is_success:
-                raise GeneratorRefused(
+                raise GeneratorFailed(
                     f"the generator answered {response.status_code} {response.reason_phrase}"
                 )
+
+    async def _until_ended(self, record: generating.LockedRecord, deadline: float) -> str:
+        """A service may answer first and work afterwards, so only the record can tell of its success."""
+
+        def read_status() -> int | None:
+            with barrow.transaction(read_only=True) as db:
+                return generating.status_of(db, record.id)
+
+        pause = _FIRST_PAUSE_SECONDS
+        while (status := await anyio.to_thread.run_sync(read_status)) != Status.COMPLETED:
+            if status is None:
+                return "record deleted while its report was generated"
+            has_failed = status == Status.FAILED != record.status
+            if has_failed or anyio.current_time() >= deadline:
+                raise GeneratorFailed(f"the generator accepted the record, but left it in status {status}")
+            await anyio.sleep_until(min(anyio.current_time() + pause, deadline))
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        return "report generated"
 
     @property
     def _url(self) -> str:

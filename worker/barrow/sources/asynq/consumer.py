@@ -114,9 +114,10 @@ class AsynqConsumer(LeasedConsumer):
         log.error("job is dead", id=job_id, error=error)
         return TaskClaim(job_id, b"", name, number, msg=stand_in), Dead(error)
 
-    def _settle(self, outcomes: Outcomes) -> None:
-        super()._settle(outcomes)
+    def _settle(self, outcomes: Outcomes, room: int = 0) -> list[Claim]:
+        claims = super()._settle(outcomes, room)
         self._presence.forget(outcomes)
+        return claims
 
     def _write_outcomes(self, name: str, outcomes: Outcomes) -> list[object]:
         deleted, rest = [], []

@@ -67,8 +67,8 @@ class LeasedConsumer(ABC):
     async def receive(self, limit: int) -> list[Claim]:
         return await in_thread(self._receive, limit)
 
-    async def settle(self, outcomes: Outcomes) -> None:
-        await in_thread(self._settle, outcomes)
+    async def settle(self, outcomes: Outcomes, room: int = 0) -> list[Claim]:
+        return await in_thread(self._settle, outcomes, room)
 
     async def keep_alive(self) -> None:
         with redis.connect() as server:
@@ -122,16 +122,27 @@ class LeasedConsumer(ABC):
             raise refusal
         return reply
 
-    def _settle(self, outcomes: Outcomes) -> None:
+    def _settle(self, outcomes: Outcomes, room: int = 0) -> list[Claim]:
         member = self._member
         if member is None or member.lost:
-            return
+            return []
         arguments = self._write_outcomes(member.name, outcomes)
         with self._settling, redis.reaching(key=self._key) as server:
-            if self._script("settle")(server, self._key, *member.standing, *arguments):
-                member.settled += 1
-            else:
-                member.lost = True
+            calls = [("settle", *member.standing, *arguments)]
+            if room:
+                calls.append(("claim", *member.standing, room, MAX_MESSAGE_BYTES))
+                await_replicas = redis.replication_barrier(server)
+            settled, *claimed = self._script.run_together(server, self._key, calls)
+            if isinstance(settled, Exception):
+                raise settled
+            member.settled += bool(settled)
+            member.lost |= not settled
+        # Whatever is wrong with the claim, the next `receive` meets it too, or is given the same reply.
+        if claimed and isinstance(reply := claimed[0], list) and reply != _NOTHING:
+            with suppress(Unavailable), redis.reaching(key=self._key):
+                await_replicas()
+                return self._read_claims(member, reply)
+        return []
 
     def _beat(self, server: Redis) -> None:
         member = self._member

@@ -1,8 +1,11 @@
 """A source's Lua scripts, each behind the code that they share."""
 
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
+
+from redis.exceptions import NoScriptError
 
 from barrow.engine.source import WorkerInfo
 from barrow.sources.redis import Script, reaching
@@ -22,6 +25,16 @@ class Scripts:
     def ask(self, key: str, name: str, *arguments: object) -> Any:
         with reaching(key=key) as server:
             return self(name)(server, key, *arguments)
+
+    def run_together(self, server: Any, key: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Each call is a script's name and its arguments. Gives each one's reply, or its error."""
+        batch = server.pipeline(transaction=False)
+        for name, *arguments in calls:
+            batch.evalsha(self(name).sha, 1, key, *arguments)
+        return [
+            self(name)(server, key, *arguments) if isinstance(reply, NoScriptError) else reply
+            for (name, *arguments), reply in zip(calls, batch.execute(raise_on_error=False), strict=True)
+        ]
 
     def workers(self, key: str, kind: str = "") -> list[WorkerInfo]:
         found = self.ask(key, "workers", kind)

@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from barrow.engine.jobs import Claim
 from barrow.engine.outcomes import Dead, Done, Outcome, Retry
 from barrow.engine.source import Consumer
 from barrow.errors import Unavailable
@@ -67,10 +68,11 @@ class _TimetableConsumer(ListConsumer):
         super().__init__(timetable.key, bare=False)
         self._timetable = timetable
 
-    def _settle(self, outcomes: Outcomes) -> None:
-        super()._settle(outcomes)
+    def _settle(self, outcomes: Outcomes, room: int = 0) -> list[Claim]:
+        claims = super()._settle(outcomes, room)
         for _, outcome in outcomes:
             self._timetable.note(outcome)
+        return claims
 
     def _upkeep(self) -> list[str]:
         with redis.reaching() as server:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError
 
 from barrow.database import database
-from barrow.database.transactions import STORE
+from barrow.database.pool import STORE
 from barrow.errors import Unavailable
 
 _metadata = sa.MetaData()

@@ -1,0 +1,83 @@
+"""Statements that take any number of rows as one parameter, and running several in one round trip.
+
+Such a statement is built once and has the same SQL every time, so the server can keep its plan.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, Executable, Select, cast, literal_column, select, true
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+from sqlalchemy.types import TypeEngine
+
+Query = tuple[Executable, Mapping[str, Any]]
+Rows = Sequence[Sequence[Any]]
+S = TypeVar("S", bound=Executable)
+
+
+def run(db: Connection, *queries: Query) -> list[Rows]:
+    """Each query's rows. A transaction of barrow's sends the queries together, and converts no result."""
+    if queries and (run_queries := getattr(db, "run_queries", None)):
+        return list(run_queries(queries))
+    results = [db.execute(*query) for query in queries]
+    return [result.all() if result.returns_rows else [] for result in results]
+
+
+def preparable(statement: S) -> S:
+    """Only for a statement with a cast on every parameter and result, so that no migration can outdate it."""
+    return statement.execution_options(barrow_prepare=True)
+
+
+def as_json(rows: Iterable[Iterable[object]]) -> str:
+    return msgspec.json.encode(list(rows)).decode()
+
+
+def rows_in(document: ColumnElement[str], **types: TypeEngine[Any] | type[TypeEngine[Any]]) -> Select[Any]:
+    """The rows of what `as_json` gave, in their order, as columns with these names and types."""
+    row = _Elements(document).table_valued("value").c.value
+    columns = [
+        cast(_Field(row, literal_column(str(position))), kind).label(name)
+        for position, (name, kind) in enumerate(types.items())
+    ]
+    return select(*columns).where(true())  # without a WHERE, SQLite reads ON CONFLICT as part of a join
+
+
+def is_in(column: ColumnElement[Any], values: Select[Any]) -> ColumnElement[bool]:
+    """`column IN values`, in a form for which PostgreSQL uses the column's index."""
+    return _IsIn(column, values.scalar_subquery())
+
+
+class _Template(FunctionElement[Any]):
+    """SQL that each database spells in its own way, with braces for its arguments."""
+
+    inherit_cache = True
+    postgresql: str
+    sqlite: str
+
+
+class _Elements(_Template):
+    inherit_cache = True
+    name = "given"
+    postgresql = "jsonb_array_elements(cast({} as jsonb))"
+    sqlite = "json_each({})"
+
+
+class _Field(_Template):
+    inherit_cache = True
+    postgresql = "{} ->> {}"
+    sqlite = "json_extract({}, '$[{}]')"
+
+
+class _IsIn(_Template):
+    inherit_cache = True
+    postgresql = "{} = any(array{})"
+    sqlite = "{} in {}"
+
+
+@compiles(_Template)
+def _spell(element: _Template, compiler: SQLCompiler, **options: Any) -> str:
+    template = element.sqlite if compiler.dialect.name == "sqlite" else element.postgresql
+    return template.format(*(compiler.process(each, **options) for each in element.clauses))

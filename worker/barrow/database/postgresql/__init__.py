@@ -1,0 +1,115 @@
+"""PostgreSQL, directly or behind PgBouncer."""
+
+import re
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+import psycopg
+from sqlalchemy import URL, Double, PoolProxiedConnection, event, literal_column
+from sqlalchemy.exc import DBAPIError
+
+from barrow.database.postgresql.monitor import Monitor
+from barrow.database.postgresql.session import GuardedConnection, PostgreSQLSession
+from barrow.database.sessions import Database, Session, Trouble
+from barrow.database.transactions import Owner
+from barrow.errors import ConfigError, Unavailable
+
+# No tcp_user_timeout: it also cuts a large statement that the server is too busy waiting for a lock to read.
+_NETWORK = {
+    "connect_timeout": "3",
+    "keepalives_idle": "3",
+    "keepalives_interval": "1",
+    "keepalives_count": "5",
+}
+_TROUBLES = {
+    "55P03": Trouble.LOCK_WAIT,
+    "40P01": Trouble.DEADLOCK,
+    "40001": Trouble.CONFLICT,  # a serialization failure
+    "25006": Trouble.READ_ONLY,
+    "53100": Trouble.OUTAGE,  # the disk is full
+    "58030": Trouble.OUTAGE,  # an I/O error
+}
+_MISCONFIGURED = re.compile(
+    "authentication failed|no password|pg_hba|invalid connection option"
+    "|does not exist|no such (database|user)"
+)
+_HANG_UP_SECONDS = 0.05  # for the server to notice that a connection has ended
+
+
+class PostgreSQL(Database):
+    now = literal_column("date_part('epoch', statement_timestamp())", Double)
+    single_writer = False
+
+    def __init__(self, url: URL) -> None:
+        super().__init__(url.set(drivername="postgresql+psycopg", query={**_NETWORK, **url.query}))
+        self._options = dict(self.engine.dialect.create_connect_args(self.engine.url)[1])
+        self._monitor = Monitor(self._options)
+        self._lost: set[int] = set()  # the marks of transactions that may live on without their connection
+        event.listen(self.engine, "do_connect", lambda *_: self._open())
+
+    def session(self, owner: Owner) -> Session:
+        return PostgreSQLSession(self, owner)
+
+    def end_transactions(self, *, workers: Collection[str] = (), owners: Collection[Owner] = ()) -> None:
+        with self.connected_lock:
+            marks = [each.mark for each in self.connected if each.owner in owners and each.mark]
+        try:
+            self._monitor.end(workers, marks)
+        except psycopg.Error as error:
+            raise self.outage(error) from error
+
+    def note_lost(self, mark: int | None) -> None:
+        if mark:
+            self._lost.add(mark)
+
+    def end_lost_transactions(self) -> None:
+        """The server may not have seen a connection end, and then keeps its transaction's locks."""
+        if marks := self._lost.copy():
+            self._lost -= marks
+            with suppress(psycopg.Error):  # its limit on idle transactions is the last resort
+                self._monitor.end((), marks)
+
+    def probe(self) -> None:
+        try:
+            if self._monitor.is_read_only():
+                raise self.outage("the server is read-only")
+        except psycopg.Error as error:
+            self.pool.close_idle()  # they may be all that the server allows
+            raise self.outage(error) from error
+
+    def check(self) -> None:
+        try:
+            self.probe()
+        except Unavailable as error:
+            if _MISCONFIGURED.search(str(error)):
+                raise ConfigError(f"{error}; check BARROW_DATABASE_URL") from None
+            raise
+
+    def trouble(self, error: DBAPIError) -> Trouble | None:
+        code = getattr(error.orig, "sqlstate", "")
+        if code == "25001" and "isolation" in str(error.orig).lower():
+            return Trouble.LATE_ISOLATION
+        return _TROUBLES.get(code)
+
+    def _connect(self) -> PoolProxiedConnection:
+        try:
+            return super()._connect()
+        except Unavailable as outage:
+            timed_out = isinstance(outage.__cause__, psycopg.errors.ConnectionTimeout)
+            if self.pool.in_use or timed_out or not self._monitor.close_spare():
+                raise
+        time.sleep(_HANG_UP_SECONDS)  # the spare may have been the only connection that we are allowed
+        return super()._connect()
+
+    def _open(self) -> GuardedConnection:
+        connection = GuardedConnection.open(self._options, self._is_forsaken)
+        try:
+            connection.introduce()
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _is_forsaken(self, connection: GuardedConnection) -> bool:
+        return self._monitor.has_forgotten(connection.info.backend_pid, connection.mark)

@@ -1,0 +1,135 @@
+"""Several statements in one round trip, through libpq's pipeline mode."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+import psycopg
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.pq import DiagnosticField, ExecStatus
+from psycopg.pq.abc import PGresult
+from psycopg.waiting import Wait
+from sqlalchemy.exc import DBAPIError
+
+from barrow.database.postgresql.silence import Steps, WatchedConnection
+from barrow.database.queries import Rows
+
+_SYNC, _FAILED, _SKIPPED = map(
+    int, (ExecStatus.PIPELINE_SYNC, ExecStatus.FATAL_ERROR, ExecStatus.PIPELINE_ABORTED)
+)
+_numbers = count()
+
+
+class Sql:
+    """A statement, with $1, $2 and so on for its parameters."""
+
+    def __init__(self, text: str, *, may_prepare: bool = True) -> None:
+        self.text = text
+        self.name = b"barrow_%d" % next(_numbers) if may_prepare else None
+
+
+Command = tuple[Sql, Sequence[object]]
+
+
+class RoundTrips:
+    """`send` a group of commands, and later `receive` their results. A failure ends only its own group."""
+
+    def __init__(self, connection: WatchedConnection, *, prepares: bool) -> None:
+        self._prepares = prepares
+        self._connection, self._libpq = connection, connection.pgconn
+        self._encoding = connection.info.encoding
+        self._values = Transformer(connection)
+        self._prepared: set[bytes] = set()
+        # For each group that is not yet received: its commands, and the names that it prepares by position.
+        self._unread: deque[tuple[Sequence[Command], dict[int, bytes]]] = deque()
+
+    def send(self, commands: Sequence[Command]) -> None:
+        libpq, prepared = self._libpq, self._prepared
+        preparing: dict[int, bytes] = {}
+        try:
+            libpq.enter_pipeline_mode()
+            for position, (sql, arguments) in enumerate(commands):
+                values = self._dump(arguments) if arguments else None
+                if not (name := self._prepares and sql.name):
+                    libpq.send_query_params(sql.text.encode(self._encoding), values)
+                    continue
+                if name not in prepared:
+                    libpq.send_prepare(name, sql.text.encode(self._encoding))
+                    prepared.add(name)
+                    preparing[position] = name
+                libpq.send_query_prepared(name, values)
+            libpq.pipeline_sync()
+        except BaseException as error:
+            raise self._abandon(error) from None
+        self._unread.append((commands, preparing))
+
+    def receive(
+        self, required: int | None = None, on_delay: Callable[[], None] | None = None
+    ) -> list[PGresult]:
+        """The oldest group's results, up to its first failure, which is raised if that command is `required`.
+
+        By default all are. `on_delay` is called for each tenth of a second that passes with no answer.
+        """
+        commands, preparing = self._unread.popleft()
+        results: list[PGresult] = []
+        try:
+            self._connection.wait(self._read(results, on_delay))
+            if not self._unread:
+                self._libpq.exit_pipeline_mode()
+        except BaseException as error:
+            last_words = [self._error(result) for result in results if result.status == _FAILED]
+            raise self._abandon(last_words[0] if last_words else error) from None
+        for position, name in preparing.items():
+            if (preparation := results.pop(position)).status in (_FAILED, _SKIPPED):
+                self._prepared.remove(name)
+                results[position] = preparation
+        if results[-1].status in (_FAILED, _SKIPPED):
+            position = [result.status for result in results].index(_FAILED)
+            if required is None or position < required:
+                raise _wrap(self._error(results[position]), commands[position][0].text)
+            del results[position:]
+        return results
+
+    def rows(self, result: PGresult) -> Rows:
+        if not (size := result.ntuples):
+            return []
+        self._values.set_pgresult(result)
+        return self._values.load_rows(0, size, tuple)
+
+    def _dump(self, arguments: Sequence[object]) -> Any:
+        return self._values.dump_sequence(arguments, [PyFormat.TEXT] * len(arguments))
+
+    def _read(self, results: list[PGresult], on_delay: Callable[[], None] | None) -> Steps:
+        libpq = self._libpq
+        while True:
+            while libpq.is_busy():
+                if (yield Wait.RW if libpq.flush() else Wait.R):
+                    libpq.consume_input()
+                elif on_delay:
+                    on_delay()
+            if (result := libpq.get_result()) is None:
+                raise psycopg.OperationalError("the connection is lost")
+            if result.status == _SYNC:
+                return
+            results.append(result)
+            libpq.get_result()  # None follows each statement's result
+
+    def _error(self, result: PGresult) -> psycopg.Error:
+        code = (result.error_field(DiagnosticField.SQLSTATE) or b"08006").decode()
+        try:
+            kind = psycopg.errors.lookup(code)
+        except KeyError:  # a trigger may raise any code
+            kind = psycopg.DatabaseError
+        return kind(result.get_error_message(self._encoding), info=result, encoding=self._encoding)
+
+    def _abandon(self, error: BaseException) -> BaseException:
+        """Nobody knows what the server has run by now, so the connection is of no more use."""
+        self._connection.close()
+        return _wrap(error, None, connection_lost=True) if isinstance(error, psycopg.Error) else error
+
+
+def _wrap(error: psycopg.Error, sql: str | None, *, connection_lost: bool = False) -> DBAPIError:
+    wrapped = DBAPIError.instance(sql, None, error, psycopg.Error, connection_invalidated=connection_lost)
+    assert isinstance(wrapped, DBAPIError)
+    return wrapped

@@ -1,0 +1,275 @@
+"""What PostgreSQL and SQLite have in common: a transaction's life, and what its errors mean."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from enum import Enum, auto
+from typing import Any
+
+from sqlalchemy import URL, ColumnElement, NullPool, PoolProxiedConnection, create_engine, event
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import DBAPIError
+
+from barrow.database.pool import STORE, Pool
+from barrow.database.queries import Query, Rows
+from barrow.database.transactions import (
+    CANNOT_END,
+    CANNOT_ISOLATE,
+    Begin,
+    Isolation,
+    Owner,
+    Transaction,
+    current_owner,
+)
+from barrow.errors import BarrowError, Busy, Conflict, Disrupted, Unavailable
+
+
+class Trouble(Enum):
+    """The database errors that are not simply the statement's own fault."""
+
+    LOCK_WAIT = auto()
+    DEADLOCK = auto()
+    CONFLICT = auto()
+    READ_ONLY = auto()
+    OUTAGE = auto()
+    LATE_ISOLATION = auto()
+
+
+class Database(ABC):
+    now: ColumnElement[float]  # Unix time on the database's clock
+    single_writer: bool
+
+    def __init__(self, url: URL, **connect_args: object) -> None:
+        self.engine = create_engine(url, connect_args=connect_args, poolclass=NullPool, hide_parameters=True)
+        self.pool = Pool(self._connect)
+        self.connected: set[Session] = set()
+        self.connected_lock = threading.Lock()  # so that no connection is cut once it is back in the pool
+        event.listen(self.engine, "handle_error", self._on_error)
+
+    @contextmanager
+    def transaction(
+        self,
+        *,
+        read_only: bool = False,
+        lock_timeout: float | None = None,
+        isolation: Isolation | None = None,
+    ) -> Iterator[Transaction]:
+        begin = Begin((), isolation, read_only, lock_timeout)
+        owner = current_owner.get(None) or Owner()
+        with closing(self.session(owner)) as session, session.begin(begin) as db:
+            yield db
+        for action in db.after_commit:
+            action()
+
+    @abstractmethod
+    def session(self, owner: Owner) -> "Session": ...
+
+    @abstractmethod
+    def end_transactions(self, *, workers: Collection[str] = (), owners: Collection[Owner] = ()) -> None:
+        """Free the locks of these workers, in whatever process, and of these owners in this one."""
+
+    def cut(self, owners: Collection[Owner]) -> None:
+        """Break these owners' connections, so that a thread which waits on one comes back."""
+        with self.connected_lock:
+            for session in self.connected:
+                if session.owner in owners:
+                    session.cut()
+
+    @abstractmethod
+    def probe(self) -> None:
+        """Raise `Unavailable` unless the database can be written to."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """The same, but raise `ConfigError` for what waiting will not mend."""
+
+    @abstractmethod
+    def trouble(self, error: DBAPIError) -> Trouble | None: ...
+
+    def outage(self, cause: object) -> Unavailable:
+        return Unavailable(STORE, getattr(cause, "orig", cause), self.probe)
+
+    def note_fault(self, db: Transaction, error: DBAPIError) -> None:
+        if db.fault is not None:
+            return
+        # A savepoint lets a handler survive its own errors, but not barrow's lock timeout.
+        if db.lock_timeout and self.trouble(error) is Trouble.LOCK_WAIT:
+            db.fault = Busy(f"{STORE} is busy: {error.orig}")
+        elif error.connection_invalidated or not db.in_nested_transaction():
+            db.fault = error
+
+    def _on_error(self, context: ExceptionContext) -> None:
+        db, error = context.connection, context.sqlalchemy_exception
+        if isinstance(db, Transaction) and isinstance(error, DBAPIError):
+            self.note_fault(db, error)
+
+    def _connect(self) -> PoolProxiedConnection:
+        try:
+            return self.engine.raw_connection()
+        except (DBAPIError, self.engine.dialect.loaded_dbapi.Error) as error:
+            raise self.outage(error) from error
+
+
+class Session(ABC):
+    """A connection that one thread keeps for one transaction after another, until it closes the session."""
+
+    def __init__(self, database: Database, owner: Owner) -> None:
+        self.database, self.owner = database, owner
+        self.connection: PoolProxiedConnection | None = None
+        self.driver: Any = None
+        self.reusable = True  # false once the connection is broken, or in a state that is not known
+        self.committing = False
+        self.is_locked_out = False  # it could not begin, since another has the only write lock
+        self.mark: int | None = None  # by which the server can find its transaction
+        owner.database = database
+
+    def connect(self, *, for_new_work: bool = False) -> None:
+        if not self.reusable:
+            self.close()
+        if self.connection is None:
+            self.connection = self.database.pool.take(for_new_work=for_new_work)
+            self.driver, self.reusable = self.connection.driver_connection, True
+            with self.database.connected_lock:
+                self.database.connected.add(self)
+
+    def close(self) -> None:
+        """Give the connection back. The next transaction takes another."""
+        if (connection := self.connection) is None:
+            return
+        try:
+            self._end_quietly(self._finish)
+        finally:
+            with self.database.connected_lock:
+                self.database.connected.remove(self)
+            self.connection = None
+            self.database.pool.give_back(connection, reusable=self.reusable and not self.owner.interrupted)
+
+    @contextmanager
+    def begin(self, begin: Begin) -> Iterator[Transaction]:
+        """A transaction that commits when its block ends."""
+        db = None
+        try:
+            db = Transaction(self, begin, self._begin_on_a_live_connection(begin))
+            yield db
+            self._verify(db)
+            self.committing = True  # before the check, so that a cut either sees this or is seen
+            if self.owner.interrupted:
+                raise BarrowError("the job was interrupted, so it cannot commit")
+            self._commit()
+        except BaseException as error:
+            self._end_quietly(self._roll_back)
+            cause = (db and db.fault) or error  # a handler may have wrapped it in an error of its own
+            if not self.owner.interrupted and (meaning := self._explain(cause, begin.read_only)):
+                raise meaning from error
+            raise
+        finally:
+            self.committing = False
+            if db:
+                db.expire()
+
+    def run(self, db: Transaction, queries: Sequence[Query]) -> list[Rows]:
+        try:
+            return self._run(queries)
+        except DBAPIError as error:
+            self.database.note_fault(db, error)
+            raise
+
+    @property
+    def can_chain(self) -> bool:
+        """Whether it is worth calling `chain`."""
+        return False
+
+    def chain(self, following: Begin, on_delay: Callable[[], None]) -> None:  # noqa: B027
+        """Begin the next transaction in the round trip that commits this one, unless the commit is slow."""
+
+    @abstractmethod
+    def cut(self) -> None:
+        """Another thread calls this."""
+
+    def _begin_on_a_live_connection(self, begin: Begin) -> list[Rows]:
+        self.connect()
+        try:
+            return self._begin(begin)
+        except DBAPIError as error:
+            if not error.connection_invalidated or self.owner.interrupted:
+                raise
+        self._drop_connections()  # it died while idle
+        self.connect()
+        return self._begin(begin)
+
+    def _verify(self, db: Transaction) -> None:
+        """Raise if the work so far can no longer commit whole."""
+        if isinstance(db.fault, BarrowError):
+            raise db.fault
+        if db.invalidated or not self._is_intact(db):
+            if db.fault is None:
+                raise BarrowError(CANNOT_END)
+            cause = getattr(db.fault, "orig", db.fault)
+            raise BarrowError(f"the handler swallowed a database error: {cause}") from db.fault
+        db.fault = None
+
+    def _explain(self, error: BaseException, read_only: bool) -> BarrowError | None:
+        """barrow's own error, for one that is not simply a statement's fault."""
+        if isinstance(error, Busy):
+            return Busy(str(error))
+        if not isinstance(error, DBAPIError):
+            return None
+        trouble = self.database.trouble(error)
+        if error.connection_invalidated or (trouble is Trouble.READ_ONLY and not read_only):
+            self._drop_connections()
+            try:
+                self.database.probe()
+            except Unavailable as outage:
+                return outage
+            return Disrupted(STORE, error.orig)
+        match trouble:
+            case Trouble.OUTAGE:
+                return self.database.outage(error)
+            case Trouble.DEADLOCK:
+                return Disrupted(STORE, error.orig)
+            case Trouble.CONFLICT:
+                return Conflict(STORE, error.orig)
+            case Trouble.LOCK_WAIT:
+                return Busy(f"{STORE} is busy: {error.orig}")
+            case Trouble.LATE_ISOLATION:
+                return BarrowError(CANNOT_ISOLATE)
+        return None
+
+    def _drop_connections(self) -> None:
+        """After a restart or a failover, the idle ones are no better than this one."""
+        self.reusable = False
+        self.close()
+        self.database.pool.close_idle()
+
+    def _end_quietly(self, end: Callable[[], None]) -> None:
+        """If this does not work, closing the connection ends its transaction."""
+        ended = False
+        try:
+            if self.reusable and self.connection and self.connection.is_valid and not self.owner.interrupted:
+                with suppress(DBAPIError):
+                    end()
+                    ended = True
+        finally:
+            self.reusable &= ended
+
+    @abstractmethod
+    def _begin(self, begin: Begin) -> list[Rows]:
+        """Begin, with a guard that makes any COMMIT but barrow's fail."""
+
+    @abstractmethod
+    def _run(self, queries: Sequence[Query]) -> list[Rows]: ...
+
+    @abstractmethod
+    def _is_intact(self, db: Transaction) -> bool: ...
+
+    @abstractmethod
+    def _commit(self) -> None:
+        """Commit, and leave nothing of the handler's on the connection."""
+
+    @abstractmethod
+    def _roll_back(self) -> None:
+        """Roll back, likewise."""
+
+    def _finish(self) -> None:  # noqa: B027
+        """Make the connection fit for the pool."""

@@ -1,0 +1,181 @@
+"""Running handlers that write: each call has a transaction of its own, and each job writes once."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from contextvars import Context, copy_context
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from barrow.database import database
+from barrow.database.pool import NoFreeConnection
+from barrow.database.queries import Query
+from barrow.database.transactions import Begin, Isolation, Transaction
+from barrow.engine import hook, inbox
+from barrow.engine.holdings import Holdings, Rerun, Slot
+from barrow.engine.jobs import Claim, Job, context_for
+from barrow.engine.limiter import TransactionLimiter
+from barrow.engine.outcomes import is_outage
+from barrow.engine.pipeline import Pipeline
+from barrow.engine.runners import call_plain, take_turns
+from barrow.engine.threads import in_thread
+from barrow.errors import Busy, Conflict, Unavailable
+
+_TURN_SECONDS = 0.04
+
+
+@dataclass(frozen=True)
+class Writer:
+    """A handler that writes to the database, and the options that only such a one has."""
+
+    handler: Callable[[Any, Connection], object]
+    batched: bool = False  # takes a list of jobs
+    isolation: Isolation | None = None
+    prefetch: Callable[[list[Job[Any]]], Sequence[Query]] | None = None
+    after_commit: Callable[[list[Job[Any]]], object] | None = None
+
+
+class Batch(Struct):
+    """The jobs of one transaction: a single one, unless the handler is batched."""
+
+    claims: list[Claim]
+    jobs: list[Job[Any]]
+    begin: Begin
+
+
+async def run_transactions(writer: Writer, pipeline: Pipeline[Any], holdings: Holdings) -> None:
+    writer = replace(writer, handler=hook.around_function(writer.handler, pipeline.name))
+    limiter = TransactionLimiter(holdings, database().single_writer)
+
+    async def take_turn(slot: Slot) -> None:
+        turn = Turn(writer, pipeline, holdings, slot)
+        await in_thread(turn.run, abandon=True)
+        limiter.release(slot, conflicted=turn.conflicted)
+
+    await take_turns(take_turn, pipeline, holdings, admit=limiter.acquire)
+
+
+class Turn:
+    """A thread runs one transaction after another on one connection, until it is out of work or of time."""
+
+    def __init__(self, writer: Writer, pipeline: Pipeline[Any], holdings: Holdings, slot: Slot) -> None:
+        self._writer, self._pipeline, self._holdings, self._slot = writer, pipeline, holdings, slot
+        self._session = database().session(slot)
+        self._ends_at: float | None = None
+        self._upcoming: Batch | None = None  # begins in the round trip that commits the one before
+        self.conflicted = False
+
+    def run(self) -> None:
+        with closing(self._session):
+            while batch := self._next_batch():
+                try:
+                    self._follow_up(batch, self._write(batch))
+                except BaseException as error:
+                    self._put_back_upcoming()
+                    self._blame(batch.claims, error)
+                    return
+                for claim in batch.claims:
+                    self._holdings.finish(claim)
+
+    def _next_batch(self) -> Batch | None:
+        if self._slot.interrupted:
+            self._put_back_upcoming()
+        if batch := self._upcoming:
+            self._upcoming = None
+            return batch
+        if not self._has_more_to_do():
+            return None
+        try:
+            self._session.connect(for_new_work=True)  # first, so that no job's time runs while it waits
+        except NoFreeConnection:
+            return None
+        except Unavailable as outage:
+            if claim := self._holdings.start(self._slot):
+                self._holdings.fail(claim, outage)
+            return None
+        self._ends_at = self._ends_at or perf_counter() + _TURN_SECONDS
+        return self._gather()
+
+    def _has_more_to_do(self) -> bool:
+        in_time = self._ends_at is None or perf_counter() < self._ends_at
+        return in_time and bool(self._holdings.backlog) and not self._slot.interrupted
+
+    def _gather(self) -> Batch | None:
+        """Take what is there. An unreadable message fails by itself, before the transaction."""
+        claims: list[Claim] = []
+        jobs, size = [], self._pipeline.slot_size
+        while len(claims) < size and (claim := self._holdings.start(self._slot)):
+            size = min(size, claim.max_batch_size or size)
+            if len(claims) >= size:
+                self._put_back([claim])
+                break
+            try:
+                jobs.append(self._pipeline.open(claim))
+                claims.append(claim)
+            except BaseException as error:
+                self._holdings.fail(claim, error)
+        if not claims:
+            return None
+        try:
+            prefetch = self._writer.prefetch(jobs) if self._writer.prefetch else ()
+            queries = [inbox.record(self._session.database, self._pipeline.source, jobs), *prefetch]
+        except BaseException as error:
+            self._blame(claims, error)
+            return None
+        return Batch(claims, jobs, Begin(queries, self._writer.isolation))
+
+    def _write(self, batch: Batch) -> Transaction:
+        with self._session.begin(batch.begin) as db:
+            new = inbox.new_among(batch.jobs, db.prefetched.pop(0))
+            if new:
+                started = perf_counter()
+                call_plain(
+                    _context_for(new), self._writer.handler, new if self._writer.batched else new[0], db
+                )
+                self._holdings.durations.append(perf_counter() - started)
+            # now() dates from BEGIN, so the next one must not begin while a hook or a send is still to come.
+            nothing_follows = not (self._writer.after_commit or db.after_commit)
+            if nothing_follows and self._session.can_chain and self._has_more_to_do():
+                self._chain()
+        if skipped := len(batch.jobs) - len(new):
+            self._holdings.duplicates.append(skipped)
+        return db
+
+    def _chain(self) -> None:
+        self._upcoming = self._gather()
+        if self._upcoming:
+            self._session.chain(self._upcoming.begin, on_delay=self._put_back_upcoming)
+
+    def _follow_up(self, batch: Batch, db: Transaction) -> None:
+        if db.after_commit or self._writer.after_commit:
+            self._session.close()  # they may need a connection, and this may be the only one
+        for send in db.after_commit:
+            send()
+        if self._writer.after_commit:
+            call_plain(_context_for(batch.jobs), self._writer.after_commit, batch.jobs)
+
+    def _blame(self, claims: list[Claim], error: BaseException) -> None:
+        self.conflicted = isinstance(error, Conflict)
+        if isinstance(error, Busy) and self._session.is_locked_out:
+            self._put_back(claims)
+        elif len(claims) == 1 or is_outage(error):
+            for claim in claims:
+                self._holdings.fail(claim, error)
+        else:  # halve the batch until the job at fault is alone
+            self._put_back(claims, max_batch_size=(len(claims) + 1) // 2)
+
+    def _put_back_upcoming(self) -> None:
+        if batch := self._upcoming:
+            self._upcoming = None
+            self._put_back(batch.claims)
+
+    def _put_back(self, claims: list[Claim], max_batch_size: int | None = None) -> None:
+        for claim in reversed(claims):
+            self._holdings.fail(claim, Rerun(max_batch_size or claim.max_batch_size))
+
+
+def _context_for(jobs: list[Job[Any]]) -> Context:
+    return context_for(jobs[0], copy_context()) if len(jobs) == 1 else copy_context()
