@@ -20,7 +20,7 @@ ADD_RESULT, ADD_CONCLUSION = insert(results), insert(conclusions)
 
 def generate(db: Connection, record_id: int) -> None:
     definition = from_document(db.execute(DEFINITION, {"record": record_id}).scalar_one())
-    given = {question: value for question, value in db.execute(ANSWERS, {"record": record_id})}
+    given = dict(db.execute(ANSWERS, {"record": record_id}).all())
     marks = scoring.score(definition, given)
     db.execute(ADD_RESULT, [{"record_id": record_id, **mark._asdict()} for mark in marks])
     db.execute(

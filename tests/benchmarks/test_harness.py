@@ -48,7 +48,7 @@ def results(figure, ours, quick_peer, slow_peer):
     [
         (BARROW, Case("await", jobs=500, concurrency=16, failure_percent=10, queues=3, workers=2)),
         (BARROW, Case("insert", "batched", jobs=500, concurrency=50, added_latency_seconds=0.001)),
-        (BARROW, Case("update", "shared", jobs=250, concurrency=16)),
+        (BARROW, Case("update", "transactional", jobs=250, concurrency=16)),
         (BARROW_REPORTS, Case("report", jobs=20, concurrency=2)),
         (BRPOP, Case("report", jobs=20, concurrency=1)),
     ],
@@ -70,7 +70,7 @@ def test_a_job_that_was_skipped_or_repeated_fails_the_run(trial, runs):
 
 
 def test_a_row_written_twice_in_place_of_another_fails_the_run(trial):
-    run = trial(BARROW, Case("insert", "shared", jobs=3))
+    run = trial(BARROW, Case("insert", "transactional", jobs=3))
     run.db.execute("insert into done (number) values (0), (1), (1)")
 
     with pytest.raises(TrialFailed, match=r"gave \(3, 2\), not \(3, 3\)"):

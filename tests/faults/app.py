@@ -35,6 +35,7 @@ class Message(msgspec.Struct, omit_defaults=True):
     fail: int = 0  # this many attempts
     postpone: float = 0  # once
     swallow: str = ""  # a statement to run on the first attempt, ignoring its error
+    litter: bool = False  # leaves a role, a path and a temporary table on its session
     reject: bool = False
     crash: bool = False
     crash_after_commit: bool = False  # once
@@ -102,6 +103,10 @@ def writes(name, **options):
     @barrow.transactional(source(name), after_commit=after_commit, **options)
     def handler(job: barrow.Job[Message], db):
         db.execute(_PAY, _row(name, job))
+        if job.message.litter:
+            db.execute(
+                text("create temp table paid (like paid); set search_path = none; set role pg_monitor")
+            )
         if job.message.then is not None:
             handler.enqueue(Message(job.message.then), db=db)
         if job.message.swallow and job.attempt == 1:

@@ -1,6 +1,8 @@
 """Ways for a server to misbehave. Each lasts for a `with` block."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+
+import psycopg
 
 from tests.support.waiting import eventually
 
@@ -10,6 +12,37 @@ def killed(server):
     server.kill()
     yield
     server.start()
+
+
+@contextmanager
+def killed_9(postgres_server):
+    postgres_server.kill_9()
+    yield
+    postgres_server.start()
+
+
+@contextmanager
+def at_the_connection_limit(postgres_server):
+    """Another application takes all connections but a few, which the workers have to share."""
+    with ExitStack() as taken:
+
+        def take_all():
+            with suppress(psycopg.OperationalError):
+                while True:
+                    connection = psycopg.connect(
+                        postgres_server.url(), autocommit=True, application_name="hog"
+                    )
+                    taken.callback(connection.close)
+
+        admin = taken.enter_context(psycopg.connect(postgres_server.url(), autocommit=True))
+        take_all()
+        admin.execute(
+            "select pg_terminate_backend(pid) from (select pid from pg_stat_activity"
+            " where backend_type = 'client backend' and application_name <> 'hog' and pid <> pg_backend_pid()"
+            " offset 6) as most"
+        )
+        take_all()
+        yield
 
 
 @contextmanager

@@ -153,6 +153,8 @@ class Chaos:
             yield 2, "Redis", fault.__name__, partial(fault, redis), 3
         yield 3, "Redis", "scripts_flushed", partial(breakages.scripts_flushed, redis), 1
         yield 3, "PostgreSQL", "killed", partial(breakages.killed, postgres), 4
+        yield 3, "PostgreSQL", "killed_9", partial(breakages.killed_9, postgres), 4
+        yield 5, "PostgreSQL", "connection limit", partial(breakages.at_the_connection_limit, postgres), 10
         yield 3, "PostgreSQL", "sessions_ended", partial(breakages.sessions_ended, postgres), 1
         yield 2, "PostgreSQL", "read_only", partial(breakages.read_only, postgres), 3
 
@@ -191,8 +193,8 @@ class Chaos:
 
     def _quirk(self, n, handler):
         follows = {} if handler == "waits" else {"then": -1 - n}
-        quirks = [{}, {"fail": 1}, {"reject": True}, {"block": 0.1}, follows]
-        return self._random.choices(quirks, [975, 5, 1, 9 if handler == "writes" else 2, 10])[0]
+        quirks = [{}, {"fail": 1}, {"reject": True}, {"block": 0.1}, follows, {"litter": True, **follows}]
+        return self._random.choices(quirks, [965, 5, 1, 9 if handler == "writes" else 2, 10, 10])[0]
 
 
 def _patiently(call):

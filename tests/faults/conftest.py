@@ -53,7 +53,7 @@ def lone_site(request, site_of):
 @pytest.fixture
 def own_postgres(monkeypatch):
     """A PostgresServer that barrow uses, and that the test may stop, kill and start, with its `engine`."""
-    with PostgresServer("--max_connections=300") as server:
+    with PostgresServer() as server:
         monkeypatch.setenv("BARROW_DATABASE_URL", server.url())
         url = server.url().replace("postgresql:", "postgresql+psycopg:")
         server.engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)

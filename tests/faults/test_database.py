@@ -42,11 +42,18 @@ def test_all_is_whole_after_the_database_crashes_drops_idle_connections_and_turn
         site.send({"n": 3})
     site.until_idle()
 
+    with breakages.killed_9(own_postgres):
+        site.send({"n": 5})
+    with breakages.at_the_connection_limit(own_postgres):
+        site.send(*numbered(range(6, 20)))
+        site.until_started(20)
+    site.until_idle()
+
     with breakages.read_only(own_postgres):
         site.send({"n": 4})
         worker.wait_for_log("store is down", error="the database is unavailable: the server is read-only")
     site.until_idle()
-    assert (site.paid(), site.counts()) == (site.each(once(range(5))), site.each((0, 0, 0, 0)))
+    assert (site.paid(), site.counts()) == (site.each(once(range(20))), site.each((0, 0, 0, 0)))
 
 
 @pytest.mark.parametrize("new_connections", ["work", "are silent too"])

@@ -35,8 +35,8 @@ def payments(kind, misbehave=lambda job, db: None, **options):
 
     options = {"retry": NO_RETRY, **options}
     if kind == "batched":
-        return barrow.batched(Memory(), size=8, **options)(many)
-    return barrow.transactional(Memory(), **options)(one)
+        return barrow.batched(Memory(kind), size=8, **options)(many)
+    return barrow.transactional(Memory(kind), **options)(one)
 
 
 each_kind = pytest.mark.parametrize("kind", ["transactional", "batched"])

@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import psutil
 import psycopg
 import redis
 
@@ -135,6 +136,15 @@ class PostgresServer(_Server):
     def kill(self):
         """Crash: the next start has to recover. SIGKILL would leave the server's children behind."""
         self._end(signal.SIGQUIT)
+
+    def kill_9(self):
+        """End every process of the server at once, with no chance to tidy up."""
+        self.process.send_signal(signal.SIGSTOP)  # or it would start new children
+        children = psutil.Process(self.process.pid).children()
+        for child in children:
+            child.kill()
+        eventually(lambda: all(child.status() == psutil.STATUS_ZOMBIE for child in children))
+        self._end(signal.SIGKILL)
 
     def url(self, database="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"

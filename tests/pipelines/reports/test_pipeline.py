@@ -10,8 +10,10 @@ from sqlalchemy import delete
 
 import barrow
 from barrow.pipelines.reports import build, operations
+from barrow_domain.reports import generating, scoring
 from barrow_domain.reports.tables import definitions
 from tests.support.reports import ANSWERS, RESULTS
+from tests.support.serving import is_idle
 from tests.support.waiting import eventually
 
 FIXTURES = Path(__file__).parents[2] / "fixtures/messages/reports.jsonl"
@@ -179,6 +181,72 @@ def test_two_messages_for_one_record_make_its_report_once(records, queue, genera
 
     process.wait_for_log("message dropped", RecordId=41)
     assert (generator.runs(), records.results(41)) == ([41], RESULTS)
+
+
+def test_in_sets_each_record_gets_the_treatment_that_it_gets_alone(records, queue, worker):
+    good = range(100, 300)
+    records.add(*good)
+    records.add(1, status=1)
+    records.add(2, is_deleted=True)
+    records.add(3, assessment_type_id=99)
+    records.add(4, answers=ANSWERS | {1: 9})
+    records.add(5, status=5)
+    records.run(scoring.generate, 5)
+    queue.push(*good[:20], 1, 2, 2, 3, 4, 5, 5, 6, *good[10:])
+    process = worker(BARROW_REPORT_CONCURRENCY=32)
+    eventually(lambda: len(queue.dead()) == 4 and is_idle(build()))
+    assert process.stop() == 0
+
+    assert sorted((m["RecordId"], m["RetryCount"]) for m in queue.dead()) == [(n, 3) for n in (1, 3, 4, 6)]
+    assert [records.status(record_id) for record_id in range(1, 6)] == [1, 3, 5, 5, 4]
+    assert [records.results(record_id) for record_id in [5, *good]] == [RESULTS] * 201
+    assert sorted(line["RecordId"] for line in process.logs("report generated")) == [5, *good]
+
+
+@on_postgres
+def test_locked_records_hold_up_no_other_and_a_worker_takes_no_more_than_its_concurrency(
+    records, queue, worker
+):
+    records.add(*range(1, 41))
+    queue.push(*range(1, 41))
+    with records.engine.begin() as application:
+        for record_id in [2, 7, 11, *range(31, 41)]:
+            generating.lock(application, record_id)
+        worker(BARROW_REPORT_CONCURRENCY=8)
+        eventually(
+            lambda: records.count(4) == 27 and build().source.counts() == barrow.Counts(5, 8, 0, 0, False)
+        )
+    eventually(lambda: records.count(4) == 40)
+
+
+@on_postgres
+def test_a_generators_role_and_path_do_not_keep_its_record_from_completing(records, queue, worker, tmp_path):
+    (tmp_path / "tenant.py").write_text(
+        "def generate(db, record_id): db.exec_driver_sql('set role pg_monitor; set search_path = none')"
+    )
+    records.add(41, 42)
+    queue.push(41, 42)
+    worker(BARROW_REPORT_GENERATOR="tenant:generate")
+    eventually(lambda: records.count(4) == 2 or queue.dead())
+    assert queue.dead() == []
+
+
+@on_postgres
+def test_reports_stay_right_through_a_migration_under_a_running_worker(records, queue, worker):
+    records.add(*range(1, 21))
+    queue.push(*range(1, 11))
+    process = worker()
+    eventually(lambda: records.count(4) == 10)
+    with records.engine.begin() as db:
+        db.exec_driver_sql("""
+            alter table assessment_records alter "Status" type smallint, alter "UpdateTime" type timestamptz,
+                add column note text;
+            alter table assessment_answers alter "AnswerValue" type bigint;
+            alter table assessment_results alter "Percentage" type float8
+        """)
+    queue.push(*range(11, 21))
+    eventually(lambda: records.count(4) == 20)
+    assert (records.results(20), process.logs("job failed")) == (RESULTS, [])
 
 
 def test_with_no_definition_the_worker_refuses_to_start_and_names_both_ways_out(records, queue, worker):

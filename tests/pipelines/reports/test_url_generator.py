@@ -21,6 +21,7 @@ class Service(ThreadingHTTPServer):
         self.records = records
         self.received = []
         self.status = 204
+        self.leaves = 4  # the status that it gives the record before a 2xx
         self.may_answer = threading.Event()
         self.may_answer.set()
 
@@ -31,7 +32,7 @@ class Request(BaseHTTPRequestHandler):
         self.server.received.append(body)
         self.server.may_answer.wait()
         if self.server.status < 300:
-            self.server.records.change(body["recordId"], status=4)
+            self.server.records.change(body["recordId"], status=self.server.leaves)
         self.send_response(self.server.status)
         self.end_headers()
 
@@ -78,6 +79,36 @@ def test_a_service_that_answers_500_is_called_four_times(records, queue, service
     [letter] = build().source.dead_letters(0, 10)
     assert "answered 500" in letter.error
     assert "hunter2" not in process.output + str(letter)
+
+
+def test_a_service_that_answers_200_and_leaves_status_3_has_failed(records, queue, service, worker):
+    records.add(41)
+    service.status, service.leaves = 200, 3
+    queue.push(41, RetryCount=2)
+    process = worker(BARROW_REPORT_TIMEOUT_SECONDS=1)
+    eventually(queue.dead)
+    assert (len(service.received), records.status(41), process.logs("report generated")) == (2, 5, [])
+
+
+def test_a_service_may_complete_the_record_after_it_has_answered(records, queue, service, worker):
+    records.add(41)
+    service.status, service.leaves = 202, 3
+    queue.push(41)
+    process = worker()
+    eventually(lambda: service.received and records.rows(select(calls)))
+    assert not process.logs("report generated")
+    records.change(41, status=4)
+    process.wait_for_log("report generated", RecordId=41)
+    assert (len(service.received), queue.dead()) == (1, [])
+
+
+def test_a_service_that_sets_status_5_has_failed_at_once(records, queue, service, worker):
+    records.add(41)
+    service.leaves = 5
+    queue.push(41, RetryCount=3)
+    worker()
+    eventually(queue.dead)
+    assert "left it in status 5" in build().source.dead_letters()[0].error
 
 
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)

@@ -28,7 +28,10 @@ class Pool:
         self._changed = threading.Condition()
         self._idle: deque[tuple[PoolProxiedConnection, float]] = deque()  # the longest idle first
         self._waiting: deque[object] = deque()
-        self._refusal: Unavailable | None = None
+        # One thread connects at a time: near its limit, a server refuses all who ask together.
+        self._connecting = False
+        self._refusal: Unavailable | None = None  # the latest
+        self._outages = 0  # refusals that came when there was no connection to wait for
         self._ask_again_at = 0.0
         self.in_use = 0
 
@@ -37,20 +40,13 @@ class Pool:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             with self._changed:
-                self._wait_for_turn(deadline, for_new_work)
+                if self._waiting or not self._can_serve():
+                    self._wait_for_turn(deadline, for_new_work)
                 if self._idle:
                     self.in_use += 1
                     return self._idle.pop()[0]
-            try:
-                connection = self._connect()
-            except Unavailable as refusal:
-                with self._changed:
-                    if not self.in_use and not self._idle:
-                        raise
-                    self._refusal, self._ask_again_at = refusal, time.monotonic() + _ASK_AGAIN_SECONDS
-            else:
-                with self._changed:
-                    self.in_use += 1
+                self._connecting = True
+            if connection := self._try_to_connect():
                 return connection
 
     def give_back(self, connection: PoolProxiedConnection, *, reusable: bool) -> None:
@@ -68,22 +64,40 @@ class Pool:
             while self._idle and self._idle[0][1] <= time.monotonic() - for_seconds:
                 self._idle.popleft()[0].invalidate()
 
+    def _try_to_connect(self) -> PoolProxiedConnection | None:
+        """None if the server refused, but there are connections to wait for."""
+        connection = None
+        try:
+            connection = self._connect()
+        except Unavailable as refusal:
+            self._refusal, self._ask_again_at = refusal, time.monotonic() + _ASK_AGAIN_SECONDS
+            if not self.in_use and not self._idle:
+                self._outages += 1
+                raise
+        finally:
+            with self._changed:
+                self._connecting = False
+                self.in_use += connection is not None
+                self._changed.notify_all()
+        return connection
+
     def _wait_for_turn(self, deadline: float, last_in_line: bool) -> None:
-        if not self._waiting and self._has_one():
-            return
-        place = object()
+        place, outages = object(), self._outages
         (self._waiting.append if last_in_line else self._waiting.appendleft)(place)
         try:
-            while not (self._waiting[0] is place and self._has_one()):
+            while True:
+                if self._refusal and self._outages > outages:
+                    raise Unavailable(STORE, self._refusal.__cause__, self._refusal.probe)
+                if self._waiting[0] is place and self._can_serve():
+                    return
                 if (left := deadline - time.monotonic()) <= 0:
-                    raise NoFreeConnection(STORE, self._refusal and self._refusal.__cause__)
+                    raise NoFreeConnection(STORE, self._refusal.__cause__ if self._refusal else "no answer")
                 self._changed.wait(min(left, _ASK_AGAIN_SECONDS))
-            if not self._idle:  # this thread asks the server, and the others wait on
-                self._ask_again_at = time.monotonic() + _ASK_AGAIN_SECONDS
         finally:
             self._waiting.remove(place)
             self._changed.notify_all()
 
-    def _has_one(self) -> bool:
-        """Whether a connection is idle, or it is worth asking the server for another."""
-        return bool(self._idle) or not self.in_use or time.monotonic() >= self._ask_again_at
+    def _can_serve(self) -> bool:
+        """Whether a connection is idle, or it is time to ask the server for another."""
+        may_ask = not self.in_use or time.monotonic() >= self._ask_again_at
+        return bool(self._idle) or (may_ask and not self._connecting)

@@ -32,7 +32,7 @@ _TROUBLES = {
 }
 _MISCONFIGURED = re.compile(
     "authentication failed|no password|pg_hba|invalid connection option"
-    "|does not exist|no such (database|user)"
+    "|does not exist|no such (database|user)|bouncer config error"
 )
 _HANG_UP_SECONDS = 0.05  # for the server to notice that a connection has ended
 
@@ -93,11 +93,13 @@ class PostgreSQL(Database):
         return _TROUBLES.get(code)
 
     def _connect(self) -> PoolProxiedConnection:
+        if self.pool.in_use:
+            self._monitor.regain_spare()
         try:
             return super()._connect()
         except Unavailable as outage:
             timed_out = isinstance(outage.__cause__, psycopg.errors.ConnectionTimeout)
-            if self.pool.in_use or timed_out or not self._monitor.close_spare():
+            if self.pool.in_use or timed_out or not self._monitor.give_up_spare():
                 raise
         time.sleep(_HANG_UP_SECONDS)  # the spare may have been the only connection that we are allowed
         return super()._connect()

@@ -9,6 +9,7 @@ import threading
 import time
 import zlib
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -49,6 +50,7 @@ class Monitor:
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
         self._spare: WatchedConnection | None = None
+        self._wants_spare = False
         self._spare_lock = threading.Lock()
         self._counting = threading.Lock()
         self._counted_at = -QUIET_SECONDS
@@ -70,9 +72,16 @@ class Monitor:
             working = self._working
         return working is not None and not any(pid == row[0] or (mark and mark == row[1]) for row in working)
 
-    def close_spare(self) -> bool:
+    def give_up_spare(self) -> bool:
         """False if there was none."""
-        return self._replace_spare(None)
+        had_one = self._replace_spare(None)
+        self._wants_spare |= had_one
+        return had_one
+
+    def regain_spare(self) -> None:
+        if self._wants_spare:
+            with suppress(psycopg.Error):
+                self._ask("select")
 
     def _count_working(self) -> Rows | None:
         """None if there is no telling: a server or a PgBouncer that is full may well be working for us."""
@@ -93,6 +102,7 @@ class Monitor:
             connection.close()
             raise
         self._replace_spare(connection)
+        self._wants_spare = False
         return rows
 
     def _connect(self) -> WatchedConnection:
