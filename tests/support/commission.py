@@ -1,16 +1,38 @@
 """Commission's stores as a Go service sees them, and the pipeline's steps at any time a test likes."""
 
+import json
 from datetime import UTC, datetime
 
 from sqlalchemy import text
 
 import barrow
+from barrow.pipelines import commission
 from barrow.pipelines.commission import totals
+from barrow.sources.asynq.wire import TaskMessage
 from barrow_domain.commission.values import Key, Recharge
 
+QUEUE = "asynq:{commission}:"
 TABLE = "tb_shop_series_commission_stats"
 # Far ahead, since Redis expires keys by the real clock.
 JANUARY, FEBRUARY = datetime(2096, 1, 15, tzinfo=UTC), datetime(2096, 2, 1, 0, 5, tzinfo=UTC)
+
+
+def payload(allocation_id=1, sales_count=1, sales_amount=100, **more):
+    fields = {"allocation_id": allocation_id, "sales_count": sales_count, "sales_amount": sales_amount}
+    return json.dumps(fields | more).encode()
+
+
+def total(allocation_id=1, period=None):
+    stats = commission.stats(allocation_id, period)
+    return stats.total_count, stats.total_amount
+
+
+def waiting():
+    return commission.build().source.counts().waiting
+
+
+def a_minute_passes(go):
+    go.execute("update barrow_commission_accepted set sent_at = sent_at - 60")
 
 
 def count(*recharges, now=JANUARY):
@@ -33,6 +55,16 @@ class GoService:
     def add(self, allocation_id, count, amount, period="2096-01"):
         self.redis.hincrby(f"commission:stats:{allocation_id}:{period}", "total_count", count)
         self.redis.hincrby(f"commission:stats:{allocation_id}:{period}", "total_amount", amount)
+
+    def serve(self):
+        """Count all the pending tasks in the current month, and finish them as an Asynq server does."""
+        while task_id := self.redis.rpop(QUEUE + "pending"):
+            key = f"{QUEUE}t:{task_id.decode()}"
+            sale = json.loads(TaskMessage.FromString(self.redis.hget(key, "msg")).payload)
+            month = f"{datetime.now(UTC):%Y-%m}"
+            self.add(sale["allocation_id"], sale["sales_count"], sale["sales_amount"], month)
+            self.redis.delete(key)
+            self.redis.incr(QUEUE + "processed")
 
     def hash(self, allocation_id, period="2096-01"):
         found = self.redis.hmget(f"commission:stats:{allocation_id}:{period}", "total_count", "total_amount")

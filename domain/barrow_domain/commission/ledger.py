@@ -3,24 +3,31 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, case, delete, select, tuple_
+from sqlalchemy import ColumnElement, Connection, case, delete, or_, select, tuple_
 
 from barrow_domain.commission.sql import one_of, rows_like
 from barrow_domain.commission.tables import ledger
 from barrow_domain.commission.values import LARGEST, Key, Sales, Tally, TotalTooLarge
-from barrow_domain.dialects import among, upsert
+from barrow_domain.dialects import among, epoch_seconds, upsert
 
 _KEY = (ledger.c.allocation_id, ledger.c.period)
+_TALLY = (*_KEY, *ledger.c["inherited_count", "inherited_amount", "counted_count", "counted_amount"])
 _UNKNOWN = Sales(-1, -1)  # what a new entry inherits, until later in the transaction that made it
 
 
 def find(db: Connection, keys: Collection[Key]) -> dict[Key, Tally]:
-    return _tallies(db.execute(select(ledger).where(one_of(db, keys, *_KEY))))
+    return _tallies(db.execute(select(*_TALLY).where(one_of(db, keys, *_KEY))))
 
 
 def of_allocations(db: Connection, allocation_ids: Collection[int], after_period: str) -> dict[Key, Tally]:
     theirs = among(db, ledger.c.allocation_id, allocation_ids)
-    return _tallies(db.execute(select(ledger).where(theirs, ledger.c.period > after_period)))
+    return _tallies(db.execute(select(*_TALLY).where(theirs, ledger.c.period > after_period)))
+
+
+def inherited_at(db: Connection, keys: Collection[Key]) -> dict[Key, float]:
+    """When each entry was last found to have been added to by others, if it ever was."""
+    times = select(*_KEY, ledger.c.inherited_at).where(one_of(db, keys, *_KEY), ledger.c.inherited_at > 0)
+    return {Key(allocation_id, period): time for allocation_id, period, time in db.execute(times)}
 
 
 def keys_after(db: Connection, last: Key, limit: int) -> list[Key]:
@@ -52,18 +59,20 @@ def _merge(db: Connection, changes: Mapping[Key, tuple[Sales, Sales]]) -> list[K
         if max(counted.count, counted.amount) > LARGEST:
             raise TotalTooLarge(key)
         rows.append((*key, inherited.count, inherited.amount, counted.count, counted.amount))
-    merge = upsert(db, ledger).from_select(list(ledger.c), rows_like(db, rows, *ledger.c))
-    values: dict[str, ColumnElement[int]] = {}
-    fits = []
+    merge = upsert(db, ledger).from_select(_TALLY, rows_like(db, rows, *_TALLY))
+    values: dict[str, ColumnElement[Any]] = {}
+    fits, grown = [], []
     for inherited_name, counted_name in (
         ("inherited_count", "counted_count"),
         ("inherited_amount", "counted_amount"),
     ):
         old, new = ledger.c[inherited_name], merge.excluded[inherited_name]
         values[inherited_name] = case((new > old, new), else_=old)
+        grown.append((new > old) & (new > 0))
         values[counted_name] = ledger.c[counted_name] + merge.excluded[counted_name]
         # Past 64 bits, SQLite would go on in floating point.
         fits.append(values[inherited_name] <= LARGEST - ledger.c[counted_name] - merge.excluded[counted_name])
+    values["inherited_at"] = case((or_(*grown), epoch_seconds(db)), else_=ledger.c.inherited_at)
     merged = merge.on_conflict_do_update(index_elements=_KEY, set_=values, where=fits[0] & fits[1])
     is_new = {Key(a, p): n < 0 for a, p, n in db.execute(merged.returning(*_KEY, ledger.c.inherited_count))}
     if refused := changes.keys() - is_new.keys():

@@ -1,5 +1,6 @@
 """A period is a calendar month, named like 2026-01. The names sort as the months do."""
 
+from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
 
 PATTERN = r"(?:19[7-9][0-9]|[2-8][0-9]{3})-(?:0[1-9]|1[0-2])"
@@ -26,6 +27,13 @@ def before(period: str) -> str:
 def after(period: str) -> str:
     year, month = _year_and_month(period)
     return f"{year + month // 12:04}-{month % 12 + 1:02}"
+
+
+def between(first: str, last: str) -> Iterator[str]:
+    """Both are included."""
+    while first <= last:
+        yield first
+        first = after(first)
 
 
 def start(period: str, zone: tzinfo | None) -> datetime:

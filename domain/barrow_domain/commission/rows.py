@@ -43,6 +43,11 @@ def find(db: Connection, keys: Collection[Key]) -> dict[Key, Row]:
     }
 
 
+def unchanged_since(db: Connection, row: Row, moment: datetime) -> bool:
+    c = tables().stats.c
+    return bool(db.scalar(select(c.updated_at < literal(moment, Timestamp)).where(c.id == row.id)))
+
+
 def write(db: Connection, totals: Mapping[Key, Sales], seen: Mapping[Key, Row], now: datetime) -> list[Key]:
     """Update the rows that were `seen`, and insert the rest. Gives the keys that others got to first."""
     lock(db, _WRITING)  # no unique index can be relied on to keep two syncs from inserting the same row

@@ -58,6 +58,7 @@ ledger = Table(
     Column("inherited_amount", BigInteger, nullable=False),
     Column("counted_count", BigInteger, nullable=False),
     Column("counted_amount", BigInteger, nullable=False),
+    Column("inherited_at", Double),  # when barrow last found that others had added to it
     Index("barrow_commission_ledger_period", "period", "allocation_id"),
 )
 
@@ -70,7 +71,7 @@ events = Table(
     Index("barrow_commission_events_period", "period"),
 )
 
-# The recharges that barrow has promised to count, until it has. One with an error has an archived task.
+# The recharges that barrow has promised to count, until it has. One with an error has had a task archived.
 accepted = Table(
     "barrow_commission_accepted",
     _own,
@@ -78,6 +79,8 @@ accepted = Table(
     Column("body", LargeBinary, nullable=False),
     Column("sent_at", Double, nullable=False),
     Column("error", Text),
+    Column("accepted_at", Double),
+    Column("held", Text),  # why it is not sent again until an admin decides
 )
 
 # Each row closes its period and all earlier ones.
@@ -87,6 +90,15 @@ closings = Table(
     Column("period", Text, primary_key=True),
     Column("closed_at", Double, nullable=False),
     Column("archived", Boolean, nullable=False),
+)
+
+# Which work the closing of a period waits for: what was on its way when the archive first came to it.
+cutoffs = Table(
+    "barrow_commission_cutoffs",
+    _own,
+    Column("period", Text, primary_key=True),
+    Column("outbox_position", BigInteger, nullable=False),
+    Column("sent_before", Double),  # set once the period's rows up to that position have left the outbox
 )
 
 OWN_TABLES = tuple(_own.tables.values())

@@ -1,4 +1,3 @@
-import json
 import random
 from datetime import datetime
 from uuid import UUID
@@ -10,27 +9,9 @@ from barrow.pipelines import commission
 from barrow.pipelines.commission import pipeline
 from barrow_domain.commission import accepted
 from barrow_domain.commission.values import LARGEST
-from tests.support.commission import GoService
+from tests.support.commission import GoService, a_minute_passes, payload, total, waiting
 from tests.support.serving import is_idle, run_until_idle
 from tests.support.waiting import eventually
-
-
-def payload(allocation_id=1, sales_count=1, sales_amount=100, **more):
-    fields = {"allocation_id": allocation_id, "sales_count": sales_count, "sales_amount": sales_amount}
-    return json.dumps(fields | more).encode()
-
-
-def total(allocation_id=1, period=None):
-    stats = commission.stats(allocation_id, period)
-    return stats.total_count, stats.total_amount
-
-
-def waiting():
-    return commission.build().source.counts().waiting
-
-
-def a_minute_passes(go):
-    go.execute("update barrow_commission_accepted set sent_at = sent_at - 60")
 
 
 async def test_a_bad_payload_is_archived_with_its_cause_and_its_neighbours_count(go):

@@ -2,7 +2,7 @@
 
 import click
 
-from barrow.cli import dead, dev, doctor, enqueue, jobs, migrate, queues, reports, tenants, worker
+from barrow.cli import commission, dead, dev, doctor, enqueue, jobs, migrate, queues, reports, tenants, worker
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -26,4 +26,5 @@ main.add_command(jobs.delayed)
 main.add_command(jobs.cancel)
 main.add_command(jobs.periodic)
 main.add_command(reports.reports)
+main.add_command(commission.commission)
 main.add_command(tenants.tenant)

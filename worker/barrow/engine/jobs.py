@@ -14,6 +14,7 @@ class Job(Struct, Generic[M]):
     id: str
     message: M
     attempt: int = 1
+    queued_at: float | None = None  # when it first became ready to run, in Unix seconds, if its source knows
 
 
 class Claim(Struct, eq=False, gc=False):
@@ -28,6 +29,7 @@ class Claim(Struct, eq=False, gc=False):
     # A message that brings its own limits overrides the pipeline's.
     timeout: float | None = None
     retry: RetryPolicy | None = None
+    queued_at: float | None = None  # for its job
 
     # The rest is the engine's.
     job: Job[Any] | None = None

@@ -143,9 +143,8 @@ class Pipeline(Generic[M]):
         if self.retry_count:
             claim.attempt = max(claim.attempt, getattr(message, self.retry_count) + 1)
         key = self.key(message) if self.key else None
-        claim.job = job = Job(
-            claim.id if key is None or key in _UNSET_KEYS else str(key), message, claim.attempt
-        )
+        job_id = claim.id if key is None or key in _UNSET_KEYS else str(key)
+        claim.job = job = Job(job_id, message, claim.attempt, claim.queued_at)
         return job
 
     def body_for_retry(self, claim: Claim, job: Job[Any]) -> bytes | None:

@@ -8,16 +8,12 @@ from sqlalchemy import Connection
 
 import barrow
 from barrow.config import setting
-from barrow.pipelines.commission import totals, upkeep
+from barrow.pipelines.commission import resending, tasks, totals, upkeep
 from barrow_domain.commission import accepted, closing
 from barrow_domain.commission.tables import OWN_TABLES, tables
 from barrow_domain.commission.values import Recharge
 
-TASK_TYPE = "commission:stats:update"
-
 _BATCH = 2000
-_RESEND_MARGIN_SECONDS = 30
-_RESENT_AT_ONCE = 10_000
 
 log = structlog.get_logger()
 
@@ -26,7 +22,7 @@ Jobs = list[barrow.Job[Recharge]]
 
 def build() -> barrow.Pipeline[Recharge]:
     """The pipeline, as the settings have it now."""
-    return _build(setting("commission_queue"))
+    return _build(tasks.source())
 
 
 def now() -> datetime:
@@ -34,9 +30,9 @@ def now() -> datetime:
 
 
 @lru_cache(maxsize=1)
-def _build(queue: str) -> barrow.Pipeline[Recharge]:
+def _build(source: barrow.Asynq) -> barrow.Pipeline[Recharge]:
     return barrow.batched(
-        barrow.Asynq(queue, TASK_TYPE, max_retry=3),
+        source,
         name="commission",
         size=_BATCH,
         tables=[*tables(), *OWN_TABLES],
@@ -49,7 +45,10 @@ def _build(queue: str) -> barrow.Pipeline[Recharge]:
 
 
 def _count(jobs: Jobs, db: Connection) -> None:
-    totals.count(db, [job.message for job in jobs], now())
+    moment = now()
+    for job in jobs:
+        job.message.occurred_at = tasks.time_of(job.message, job.queued_at, moment)
+    totals.count(db, [job.message for job in jobs], moment)
 
 
 def _publish(jobs: Jobs) -> None:
@@ -74,10 +73,11 @@ def _on_dead(job: barrow.Job[Recharge], error: str, db: Connection) -> None:
 @barrow.periodic("0 * * * *", name="commission-sync")
 def sync() -> None:
     log.info("commission synced", rows=upkeep.sync(now()))
+    resending.report_held()
 
 
-# Every hour, so that no missed run holds a period open for long. The five minutes are for the last
-# recharges of the month to be counted in it.
+# Every hour, so that a period closes soon after a missed run or a backlog. The five minutes are for the
+# last recharges of the month to be sent.
 @barrow.periodic("5 * * * *", name="commission-archive")
 def archive() -> None:
     if completed := upkeep.archive(now()):
@@ -86,12 +86,4 @@ def archive() -> None:
 
 @barrow.periodic("* * * * *", name="commission-resend")
 def resend() -> None:
-    """Tasks leave the queue in order, so one sent before the next to leave should have been counted."""
-    commission = build()
-    if commission.source.counts().paused or (waited := commission.source.oldest_age()) is None:
-        return
-    with barrow.transaction() as db:
-        bodies = accepted.take_overdue(db, waited + _RESEND_MARGIN_SECONDS, _RESENT_AT_ONCE)
-        commission.enqueue_bodies(bodies, db=db)
-    if bodies:
-        log.warning("sent uncounted recharges again", recharges=len(bodies))
+    resending.resend(build(), now())

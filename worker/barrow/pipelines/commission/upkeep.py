@@ -11,6 +11,7 @@ import structlog
 
 import barrow
 from barrow.pipelines.commission import hashes
+from barrow.pipelines.commission.backlog import Backlog
 from barrow_domain.commission import closing, ledger, periods, rows, standing
 from barrow_domain.commission.standing import Standing
 from barrow_domain.commission.values import LARGEST, Key, Sales, Tally
@@ -26,13 +27,12 @@ def sync(now: datetime, through: str = periods.LAST) -> int:
     """Raise the application's rows to the totals, and say how many changed."""
     # The ledger last, so that a key which enters it meanwhile is not passed over by both.
     batches = chain(_only_in_redis(through), _in_ledger(through))
-    return sum(_sync_batch(keys, now) for keys in batches)
+    return sum(sync_batch(keys, now) for keys in batches)
 
 
 def archive(now: datetime) -> int:
-    """Close and complete every period that has ended, and say how many rows that completed."""
-    with barrow.transaction() as db:
-        closed = closing.close(db, periods.before(periods.current(now)), now)
+    """Close and complete each period that has ended and has no work left. Says how many rows it completed."""
+    closed = _close_finished_periods(now)
     hashes.close(closed)
     sync(now, through=closed)
     with barrow.transaction() as db:
@@ -45,6 +45,20 @@ def archive(now: datetime) -> int:
     while _prune(now):
         pass
     return completed
+
+
+def _close_finished_periods(now: datetime) -> str:
+    """Gives the last closed period."""
+    with barrow.transaction(read_only=True) as db:
+        closed = closing.last_closed(db)
+    if closed >= periods.before(periods.current(now)):
+        return closed
+    backlog = Backlog(closed, now)
+    if (finished := backlog.last_finished_period()) <= closed:
+        return closed
+    backlog.report_failures(finished)
+    with barrow.transaction() as db:
+        return closing.close(db, finished, now)
 
 
 def _in_redis(through: str) -> Iterator[list[Key]]:
@@ -72,7 +86,8 @@ def _in_ledger(through: str) -> Iterator[Collection[Key]]:
         last = keys[-1]
 
 
-def _sync_batch(keys: Collection[Key], now: datetime) -> int:
+def sync_batch(keys: Collection[Key], now: datetime) -> int:
+    """Sync these keys, and say how many rows changed."""
     changed = 0
     for _ in range(_TRIES):
         if not keys:

@@ -1,7 +1,7 @@
 -- Make the next tasks of a worker's type active, and its claims, numbered on from those it has.
 -- ARGV: name, claimed, settled, limit, size limit
 -- Returns nil if the worker has lost its claims, 0 if the queue is paused, or else two flat lists:
--- job id and msg of each task, and number and crashes of those that have any.
+-- job id, msg and barrow_since of each task, and number and crashes of those that have any.
 -- A msg that is missing comes as '', and one that is too large as its size.
 local name, known, limit, size_limit = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[4]), tonumber(ARGV[5])
 local claims = claims_key(name)
@@ -9,11 +9,11 @@ local claimed = standing(name, known, ARGV[3])
 if not claimed then return nil end
 
 local largest = size_limit + 65536 -- the limit is on the payload alone
-local reply, crashes, filled = {}, {}, 0
+local reply, crashes, filled, now = {}, {}, 0, nanos()
 
-local function add_to_reply(number, job, msg, crashed)
-  filled = filled + 2
-  reply[filled - 1], reply[filled] = job, #msg > largest and #msg or msg
+local function add_to_reply(number, job, msg, crashed, since)
+  filled = filled + 3
+  reply[filled - 2], reply[filled - 1], reply[filled] = job, #msg > largest and #msg or msg, since
   if tonumber(crashed or '') then
     crashes[#crashes + 1], crashes[#crashes + 2] = number, tonumber(crashed)
   end
@@ -24,9 +24,10 @@ if claimed > known then -- the last reply never arrived: give it again
     local id = redis.call('HGET', claims, number)
     -- Reading a huge one may be what took too long, and would again.
     local size = id and tonumber(redis.pcall('HSTRLEN', tasks .. id, 'msg')) or 0
-    local found = id and fields_of(id, 'barrow_id', size > largest and '' or 'msg', 'barrow_crashes') or {}
-    add_to_reply(number, found[1] or '', found[2] or '', found[3])
-    if size > largest then reply[filled] = size end
+    local msg_field = size > largest and '' or 'msg'
+    local found = id and fields_of(id, 'barrow_id', msg_field, 'barrow_crashes', 'barrow_since') or {}
+    add_to_reply(number, found[1] or '', found[2] or '', found[3], first_pending(found[4]) or now)
+    if size > largest then reply[filled - 1] = size end
   end
   return {reply, crashes}
 end
@@ -43,7 +44,7 @@ local taken, numbered, leased, expiry = {}, {}, {}, tostring(seconds + LEASE_SEC
 local bytes_left, steps_left = size_limit, 2000
 
 local function read(key)
-  local found = pcall('HMGET', key, 'msg', 'barrow_id', 'barrow_crashes', 'barrow_lane')
+  local found = pcall('HMGET', key, 'msg', 'barrow_id', 'barrow_crashes', 'barrow_lane', 'barrow_since', 'pending_since')
   if found.err then call('RENAME', key, own .. 'corrupt:' .. key) end
   bytes_left, steps_left = bytes_left - #(found[1] or ''), steps_left - 1
   return found
@@ -53,16 +54,18 @@ local function take(id, key, found)
   claimed, limit = claimed + 1, limit - 1
   local number = format('%d', claimed)
   local job = found[2] or name .. '-' .. number .. ':' .. id
-  call('HSET', key, 'state', 'active', 'barrow_id', job)
+  local since = first_pending(found[5], found[6]) or now
+  call('HSET', key, 'state', 'active', 'barrow_id', job, 'barrow_since', since)
   call('HDEL', key, 'pending_since')
   if found[4] then
     call('HDEL', key, 'barrow_lane')
     call('ZREM', lane, id)
   end
-  add_to_reply(claimed, job, found[1] or '', found[3])
-  taken[filled / 2] = id
-  numbered[filled - 1], numbered[filled] = number, id
-  leased[filled - 1], leased[filled] = expiry, id
+  add_to_reply(claimed, job, found[1] or '', found[3], since)
+  local place = filled / 3
+  taken[place] = id
+  numbered[2 * place - 1], numbered[2 * place] = number, id
+  leased[2 * place - 1], leased[2 * place] = expiry, id
 end
 
 local returns_at = {}

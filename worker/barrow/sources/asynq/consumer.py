@@ -28,6 +28,7 @@ from barrow.sources.asynq.tasks import (
     seconds_allowed,
     task_id_in,
     today,
+    unix_seconds,
 )
 from barrow.sources.asynq.wire import TaskMessage, read_task
 from barrow.sources.leases.consumer import LeasedConsumer, Membership, Outcomes
@@ -67,7 +68,8 @@ class AsynqConsumer(LeasedConsumer):
         name, now, retries = member.name, time.time(), self._retries
         claims: list[TaskClaim] = []
         refused: list[tuple[Claim, Outcome]] = []
-        for number, (job, msg) in enumerate(zip(found[::2], found[1::2], strict=True), member.claimed + 1):
+        rows = zip(found[::3], found[1::3], found[2::3], strict=True)
+        for number, (job, msg, since) in enumerate(rows, member.claimed + 1):
             job_id = job.decode(errors="backslashreplace")
             task = read_task(msg) if isinstance(msg, bytes) else None
             if task is None or task.type != self._kind:
@@ -84,6 +86,7 @@ class AsynqConsumer(LeasedConsumer):
                 crashes.get(number, 0),
                 timeout,
                 policy,
+                unix_seconds(since),
                 msg=msg,
                 leaves_nothing=not (task.retention or task.unique_key),
                 claimed_at=now,
@@ -95,7 +98,7 @@ class AsynqConsumer(LeasedConsumer):
                 refused.append((claim, decide(TimedOut("context deadline exceeded"), claim.attempt, policy)))
         if refused:
             self._settle(refused)
-        member.claimed += len(found) // 2
+        member.claimed += len(found) // 3
         self._presence.held.update({(name, claim.receipt): claim for claim in claims})
         return list(claims)
 

@@ -1,15 +1,18 @@
--- Add tasks as a Go client does. One whose id or uniqueness lock is taken is passed over.
+-- Add tasks as a Go client does. One whose id or uniqueness lock is taken is passed over,
+-- and so is one that is still tracked under its id, which another server may have run.
 -- ARGV: queue name, delay, seconds of uniqueness, '1' if each id is also its job's id,
---   and then three for each task: id, msg, its lock or ''
+--   and then four for each task: id, msg, its lock or '', its digest or '' if it is not to be tracked
 local delay, named = tonumber(ARGV[2]), ARGV[4] == '1'
 local due, since, ready = due_in(delay), nanos(), {}
 check_keys()
 redis.call('SADD', 'asynq:queues', ARGV[1]) -- a Redis that is full refuses this, and so the whole script
 
-for at = 5, #ARGV, 3 do
-  local id, msg, lock = ARGV[at], ARGV[at + 1], ARGV[at + 2]
+local attempts = attempts_by_others()
+for at = 5, #ARGV, 4 do
+  local id, msg, lock, digest = unpack(ARGV, at, at + 3)
   local key = tasks .. id
   if redis.call('EXISTS', key) == 0
+    and (digest == '' or tracked_task(digest) ~= id)
     and (lock == '' or redis.call('SET', lock, id, 'NX', 'EX', due - seconds + ARGV[3])) then
     if delay > 0 then
       redis.call('HSET', key, 'msg', msg, 'state', 'scheduled')
@@ -20,6 +23,10 @@ for at = 5, #ARGV, 3 do
     end
     if lock ~= '' then redis.call('HSET', key, 'unique_key', lock) end
     if named then redis.call('HSET', key, 'barrow_id', id) end
+    if digest ~= '' then
+      redis.call('HSET', key, 'barrow_digest', digest)
+      redis.call('HSET', tracked, digest, attempts .. ':' .. id)
+    end
   end
 end
 call_with('LPUSH', pending, ready)

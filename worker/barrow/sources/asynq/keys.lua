@@ -8,10 +8,15 @@
 --   dead:<type>    zset  that type's part of the archive, by microseconds
 --   filed          hash  archived id -> the type it is filed under
 --   filing         hash  how far file_archive has scanned
+--   processed      text  barrow's part of Asynq's counter of that name
+--   tracked        hash  digest of a payload -> "<attempts by other servers when it was sent>:<task id>",
+--                        until barrow itself finishes or discards that task
 --
 -- A task's hash gains these fields, which Asynq ignores:
 --
 --   barrow_id       its job's id: "<name>-<number>:<task id>" from its first claim, or the id it was sent under
+--   barrow_since    when it first became pending, in nanoseconds. Asynq's pending_since does not survive a claim.
+--   barrow_digest   its field in `tracked`, if it has one
 --   barrow_crashes  how many workers died holding it
 --   barrow_lane     its type, while it is in a lane
 --   barrow_cause    JSON about its death, while it is archived
@@ -23,7 +28,7 @@ local own, tasks = queue .. 'barrow:', queue .. 't:'
 local pending, active, leases, paused = queue .. 'pending', queue .. 'active', queue .. 'lease', queue .. 'paused'
 local scheduled, retry = queue .. 'scheduled', queue .. 'retry'
 local archived, completed = queue .. 'archived', queue .. 'completed'
-local lanes, filed = own .. 'lanes', own .. 'filed'
+local lanes, filed, tracked = own .. 'lanes', own .. 'filed', own .. 'tracked'
 
 local function lane_key(kind) return own .. 'lane:' .. kind end
 local function dead_key(kind) return own .. 'dead:' .. kind end

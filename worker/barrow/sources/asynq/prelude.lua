@@ -19,6 +19,7 @@ end
 local function check_keys()
   for _, key in ipairs({pending, active}) do redis.call('LLEN', key) end
   for _, key in ipairs({leases, scheduled, retry, archived, completed}) do redis.call('ZCARD', key) end
+  redis.call('HLEN', tracked)
 end
 
 -- `unpack` takes only some thousands of values.
@@ -32,6 +33,19 @@ end
 local function fields_of(id, ...) return redis.pcall('HMGET', tasks .. id, ...) end
 local function set_fields(id, ...) redis.pcall('HSET', tasks .. id, ...) end
 local function drop_fields(id, ...) redis.pcall('HDEL', tasks .. id, ...) end
+
+-- When a task first became pending, given its barrow_since and pending_since. Nil if neither is a time.
+local function first_pending(stamp, since)
+  local text = stamp or since
+  return text and #text == 19 and string.find(text, '^%d+$') and text or nil
+end
+
+-- Keep that time, before a move that overwrites pending_since.
+local function stamp(id)
+  local found = fields_of(id, 'barrow_since', 'pending_since')
+  local since = first_pending(found[1], found[2])
+  if since then set_fields(id, 'barrow_since', since) end
+end
 
 local function varint(text, at)
   local value = 0
@@ -107,6 +121,7 @@ local function put_in_lane(id, kind, place, returns_at)
   redis.call('ZADD', scheduled, returns_at, id)
   redis.call('ZADD', lane_key(kind), place, id)
   set_fields(id, 'state', 'scheduled', 'barrow_lane', kind)
+  stamp(id)
 end
 
 -- Make it next in line. A lane is served before `pending`.
@@ -124,6 +139,23 @@ end
 local function unlock(id)
   local lock = fields_of(id, 'unique_key')[1]
   if lock and redis.pcall('GET', lock) == id then redis.call('DEL', lock) end
+end
+
+-- Changes whenever a server that is not barrow ends an attempt.
+local function attempts_by_others()
+  local function read(key) return tonumber(redis.pcall('GET', key .. 'processed')) or 0 end
+  return string.format('%.0f', read(queue) - read(own))
+end
+
+-- The last task that was sent with this digest, and attempts_by_others() at that time.
+local function tracked_task(digest)
+  local attempts, id = string.match(redis.call('HGET', tracked, digest) or '', '^(.-):(.*)$')
+  return id, attempts
+end
+
+local function untrack(id)
+  local digest = fields_of(id, 'barrow_digest')[1]
+  if digest and tracked_task(digest) == id then redis.call('HDEL', tracked, digest) end
 end
 
 local function file(id, kind, when)
@@ -165,6 +197,7 @@ end
 -- Like Asynq's, a counter that cannot rise any further starts again.
 local function count(counter, day, amount)
   if amount == 0 then return end
+  if counter == 'processed' then redis.pcall('INCRBY', own .. counter, amount) end
   local daily = queue .. counter .. ':' .. day
   if redis.pcall('INCRBY', daily, amount) == amount then redis.call('EXPIRE', daily, 90 * 86400) end
   if type(redis.pcall('INCRBY', queue .. counter, amount)) == 'table' then
@@ -191,9 +224,11 @@ local function store_outcomes(first, ids, kind, day)
         hand_back(id, kind, 0)
       elseif outcome == 'done' then
         unlock(id)
+        untrack(id)
         redis.call('DEL', tasks .. id)
       elseif outcome == 'completed' then
         unlock(id)
+        untrack(id)
         redis.call('ZADD', completed, seconds + detail, id)
         set_fields(id, 'state', 'completed', 'msg', msg)
       elseif outcome == 'archived' then

@@ -16,6 +16,7 @@ local function forward(id)
   if lane then
     redis.call('ZREM', lane_key(lane), id)
     drop_fields(id, 'barrow_lane')
+    stamp(id)
   end
   if group and group ~= '' then
     redis.call('ZADD', queue .. 'g:' .. group, seconds, id)

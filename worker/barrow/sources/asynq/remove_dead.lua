@@ -15,6 +15,7 @@ for at = 2, #ARGV, 3 do
       drop_fields(id, 'barrow_cause', 'barrow_crashes')
     else
       unlock(id)
+      untrack(id)
       redis.call('DEL', tasks .. id)
     end
     unfile(id)

@@ -15,6 +15,9 @@ for first = 1, #numbers, 2000 do
 end
 local keys = release(done)
 count('processed', day, #keys)
+if redis.call('EXISTS', tracked) == 1 then
+  for at = 1, #keys do untrack(keys[at]) end
+end
 for at = 1, #keys do keys[at] = tasks .. keys[at] end
 call_with('DEL', own .. 'nothing', keys) -- DEL has no key before its values, so it gets one that never exists
 

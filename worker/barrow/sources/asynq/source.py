@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from hashlib import md5
 
@@ -11,6 +11,7 @@ from barrow.errors import ConfigError
 from barrow.sources import redis
 from barrow.sources.asynq.archive import Archive
 from barrow.sources.asynq.consumer import AsynqConsumer
+from barrow.sources.asynq.inspection import Fate, Inspection, TaskInfo
 from barrow.sources.asynq.presence import other_servers
 from barrow.sources.asynq.tasks import (
     DEFAULT_TIMEOUT,
@@ -31,6 +32,7 @@ class Asynq:
 
     `max_retry`, `timeout`, `retention` and `unique` go into the tasks that are enqueued here, as Go's options
     of those names do. `retry_delays` replaces Asynq's delays, and its last one repeats. Times are seconds.
+    With `track`, `fates` can tell what became of a task that was enqueued in a transaction.
     """
 
     store = redis.STORE
@@ -46,6 +48,7 @@ class Asynq:
         retention: int = 0,
         unique: int = 0,
         retry_delays: Sequence[float] = (),
+        track: bool = False,
     ) -> None:
         for option, name in {"queue": queue, "type": type}.items():
             if not isinstance(name, str) or not name.strip():
@@ -60,7 +63,9 @@ class Asynq:
         self.retention = _whole("retention", retention, 0)
         self.unique = _whole("unique", unique, 0)
         self.retry_delays = tuple(retry_delays)
+        self.track = track
         self._key = key_of(queue)
+        self._inspection = Inspection(self._key, type)
         self._archive = Archive(self._key, type)
         self.address = f"{self._key}{type}"
 
@@ -73,8 +78,10 @@ class Asynq:
 
     def send(self, bodies: Sequence[bytes], delay: float = 0, ids: Sequence[str] | None = None) -> None:
         tasks = list(zip(ids or [str(uuid.uuid4()) for _ in bodies], bodies, strict=True))
+        track = self.track and bool(ids)
         for first in range(0, len(tasks), _SEND_STEP):
-            fields = [field for task in tasks[first : first + _SEND_STEP] for field in self._fields(*task)]
+            step = tasks[first : first + _SEND_STEP]
+            fields = [field for task_id, body in step for field in self._fields(task_id, body, track)]
             script.ask(self._key, "enqueue", self.queue, delay, self.unique, "1" if ids else "", *fields)
 
     def counts(self) -> Counts:
@@ -111,6 +118,22 @@ class Asynq:
         milliseconds = script.ask(self._key, "age", self.type)
         return None if milliseconds is None else int(milliseconds) / 1000
 
+    def unfinished(self) -> Iterator[TaskInfo]:
+        """The tasks that are waiting or running, in no order. One may come twice."""
+        return self._inspection.unfinished()
+
+    def failed(self) -> Iterator[TaskInfo]:
+        """The tasks that wait for a retry or are archived, in no order. One may come twice."""
+        return self._inspection.failed()
+
+    def fates(self, bodies: Sequence[bytes]) -> list[Fate]:
+        """What became of the last tracked task with each of these payloads."""
+        return self._inspection.fates(bodies)
+
+    def untrack(self, bodies: Sequence[bytes]) -> None:
+        """Stop tracking tasks that another server took. barrow does so itself for those it finishes."""
+        self._inspection.untrack(bodies)
+
     def set_paused(self, paused: bool) -> None:
         with redis.reaching(key=self._key) as server:
             flag = f"{self._key}paused"
@@ -119,7 +142,7 @@ class Asynq:
     def consumer(self) -> Consumer:
         return AsynqConsumer(self.queue, self.type, self.retry_delays)
 
-    def _fields(self, task_id: str, body: bytes) -> tuple[str, bytes, str]:
+    def _fields(self, task_id: str, body: bytes, track: bool) -> tuple[str, bytes, str, str]:
         lock = ""
         if self.unique:
             lock = f"{self._key}unique:{self.type}:{md5(body, usedforsecurity=False).hexdigest()}"
@@ -133,7 +156,7 @@ class Asynq:
             unique_key=lock,
             retention=self.retention,
         )
-        return task_id, task.SerializeToString(), lock
+        return task_id, task.SerializeToString(), lock, self._inspection.digest(body) if track else ""
 
 
 def _whole(option: str, value: int, least: int) -> int:

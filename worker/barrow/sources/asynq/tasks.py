@@ -67,6 +67,10 @@ def today() -> str:
     return datetime.now(UTC).date().isoformat()
 
 
+def unix_seconds(nanoseconds: bytes) -> float:
+    return float(nanoseconds) / 1e9
+
+
 def attempt_of(task: Task) -> int:
     return max(task.retried, 0) + 1
 

@@ -1,0 +1,70 @@
+"""The `commission` pipeline's own commands."""
+
+from collections.abc import Callable, Collection
+
+import click
+
+from barrow.cli.command import Command, explaining_refusals
+from barrow.cli.output import cell, print_json, print_table
+from barrow.errors import BarrowError
+
+_event_option = click.option(
+    "--id", "ids", multiple=True, help="A held recharge's event id. May be repeated."
+)
+_every_option = click.option("--all", "everything", is_flag=True, help="All that are held.")
+
+
+@click.group()
+def commission() -> None:
+    """Commission's recharges that another server may have counted."""
+
+
+@commission.command("held", cls=Command)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def list_held(as_json: bool) -> None:
+    """Show the recharges that wait for your decision, and why."""
+    from msgspec.structs import astuple
+
+    from barrow.pipelines.commission import held
+
+    with explaining_refusals():
+        recharges = held.recharges()
+    if as_json:
+        print_json(recharges)
+    elif recharges:
+        print_table(("id", "allocation", "count", "amount", "occurred", "cause"), map(astuple, recharges))
+    else:
+        click.echo("No recharge is held.")
+
+
+@commission.command(cls=Command)
+@_event_option
+@_every_option
+def release(ids: tuple[str, ...], everything: bool) -> None:
+    """Count held recharges that nobody else counted."""
+    from barrow.pipelines.commission import held
+
+    _decide(held.release, "Released", ids, everything)
+
+
+@commission.command(cls=Command)
+@_event_option
+@_every_option
+def drop(ids: tuple[str, ...], everything: bool) -> None:
+    """Forget held recharges that another server counted."""
+    from barrow.pipelines.commission import held
+
+    _decide(held.drop, "Dropped", ids, everything)
+
+
+def _decide(act: Callable[[Collection[str]], int], done: str, ids: tuple[str, ...], everything: bool) -> None:
+    from barrow.pipelines.commission import held
+
+    if bool(ids) == everything:
+        raise click.UsageError("name the recharges with --id, or give --all")
+    with explaining_refusals():
+        known = {recharge.event_id for recharge in held.recharges()}
+        if unknown := sorted(set(ids) - known):
+            raise BarrowError(f"no held recharge has the id {cell(', '.join(unknown))}, so nothing was done")
+        count = act(ids or sorted(known))
+    click.echo(f"{done} {count} held {'recharge' if count == 1 else 'recharges'}.")
