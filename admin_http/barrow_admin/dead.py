@@ -15,23 +15,28 @@ def messages(pipeline: Pipeline[Any], id: str | None, page: int, page_size: int)
     return dead.find(pipeline, [id]) if id else dead.messages(pipeline, page, page_size)
 
 
-def replay(pipeline: Pipeline[Any], ids: list[str] | None, oldest: int | None, all: bool) -> dead.Removal:
-    """Queue dead messages again. If `remaining` is not 0, go on by sending it as `oldest`."""
-    return _remove(pipeline, "replay", ids, oldest)
+def replay(pipeline: Pipeline[Any], **choice: Any) -> dead.Removal:
+    """Queue dead messages again. If `remaining` is not 0, go on by sending it as `oldest`, with `upTo`."""
+    return _remove(pipeline, "replay", **choice)
 
 
-def discard(pipeline: Pipeline[Any], ids: list[str] | None, oldest: int | None, all: bool) -> dead.Removal:
-    """Delete dead messages for good. If `remaining` is not 0, go on by sending it as `oldest`."""
-    return _remove(pipeline, "discard", ids, oldest)
+def discard(pipeline: Pipeline[Any], **choice: Any) -> dead.Removal:
+    """Delete dead messages for good. If `remaining` is not 0, go on by sending it as `oldest`, with `upTo`."""
+    return _remove(pipeline, "discard", **choice)
 
 
 def _remove(
-    pipeline: Pipeline[Any], action: dead.Action, ids: list[str] | None, oldest: int | None
+    pipeline: Pipeline[Any],
+    action: dead.Action,
+    ids: list[str] | None,
+    oldest: int | None,
+    all: bool,
+    up_to: int | None,
 ) -> dead.Removal:
     if ids:
-        return dead.remove_chosen(pipeline, action, ids)
+        return dead.remove_chosen(pipeline, action, ids, up_to)
     deadline = time.monotonic() + REQUEST_SECONDS
-    with closing(dead.remove_oldest(pipeline, action, oldest)) as steps:
+    with closing(dead.remove_oldest(pipeline, action, oldest, up_to)) as steps:
         for removal in steps:
             if removal.count and time.monotonic() > deadline:
                 break

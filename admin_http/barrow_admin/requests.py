@@ -30,11 +30,12 @@ class DeadFilter(Page, frozen=True):
 
 
 class DeadChoice(msgspec.Struct, frozen=True, rename="camel"):
-    """Exactly one of these."""
+    """Exactly one of `ids`, `oldest` and `all`. `upTo` leaves out those with a higher serial."""
 
     ids: Annotated[list[str], msgspec.Meta(min_length=1, max_length=MAX_PAGE_SIZE)] | None = None
     oldest: Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)] | None = None
     all: bool = False
+    up_to: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
 
     also: ClassVar[dict[str, Any]] = {
         "oneOf": [

@@ -9,7 +9,8 @@ import msgspec
 
 from barrow.monitoring import history
 from barrow.operations import jobs, periodic, queues
-from barrow.operations.dead import DeadPage, Removal
+from barrow.engine.source import DeadMark
+from barrow.operations.dead import DeadPage, Removal, mark
 from barrow.operations.periodic import Schedule
 from barrow.operations.queues import Length, Queue, QueueDetail, Worker
 from barrow.pipelines import commission
@@ -113,6 +114,7 @@ _QUEUE = Section(
         Route("POST", "/pause", Nothing, Queue, queues.pause),
         Route("POST", "/resume", Nothing, Queue, queues.resume),
         Route("GET", "/dead", DeadFilter, DeadPage, dead.messages),
+        Route("POST", "/dead/mark", Nothing, DeadMark, mark),
         Route("POST", "/dead/replay", DeadChoice, Removal, dead.replay),
         Route("POST", "/dead/discard", DeadChoice, Removal, dead.discard),
         Route("GET", "/delayed", Page, jobs.JobPage, jobs.delayed),

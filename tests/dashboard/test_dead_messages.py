@@ -119,7 +119,29 @@ def test_discarding_all_spares_what_died_after_the_question(page):
     kill(shop.payments, "seen", "seen too")
     page.goto("/#/pipelines/payments/dead")
     press(page, "Discard all")
+    expect(page.get_by_role("dialog")).to_be_visible()
     kill(shop.payments, "unseen")
     confirm(page, "Discard")
     expect(notice(page)).to_contain_text("Discarded 2 messages.")
     assert [each.error.split()[-1] for each in shop.payments.source.dead_letters()] == ["unseen"]
+
+
+@pytest.mark.parametrize("pipeline", [shop.payments, shop.invoices, shop.refunds], ids=lambda each: each.name)
+@pytest.mark.parametrize("button", ["Discard all", "Replay all", "Discard 2 selected"])
+def test_confirming_takes_nothing_once_a_colleague_has_replayed_those_in_question(page, pipeline, button):
+    source, verb = pipeline.source, button.split()[0]
+    kill(pipeline, "seen", "seen too")
+    page.goto(f"/#/pipelines/{pipeline.name}/dead")
+    expect(letter(page, "seen")).to_have_count(2)
+    if "selected" in button:
+        page.get_by_role("checkbox", name="Select all on this page").check()
+    press(page, button)
+    expect(page.get_by_role("dialog")).to_contain_text("2 dead messages")
+
+    assert source.remove_dead(source.dead_letters(), replay=True) == 2
+    eventually(lambda: source.counts().dead == 2)
+    kill(pipeline, "unseen")
+    confirm(page, verb)
+
+    expect(notice(page)).to_contain_text(f"{verb}ed 0 messages.")
+    assert source.counts().dead == 3

@@ -1,4 +1,5 @@
 import signal
+from unittest.mock import ANY
 
 import pytest
 
@@ -111,7 +112,7 @@ async def test_replay_all_takes_each_once_oldest_first_though_they_all_die_again
 async def test_a_request_that_runs_out_of_time_says_how_many_remain(source, orders):
     ids = await bury(source, [ORDER] * 5)
     removal = await OverHttp().ask("POST", f"{QUEUES}/orders/dead/replay", json={"All": True})
-    assert removal == {"count": 2, "remaining": 3, "missing": []}
+    assert removal == {"count": 2, "remaining": 3, "missing": [], "upTo": ANY}
     assert ids_on(await OverHttp().page("dead")) == ids[:1:-1]
 
 

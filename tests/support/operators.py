@@ -42,9 +42,8 @@ class OverHttp:
         if removal["missing"]:
             raise Refused(f"no dead message has the id {', '.join(removal['missing'])}")
         while removal["remaining"]:
-            rest = await self.ask(
-                "POST", f"{QUEUES}/orders/dead/{action}", json={"oldest": removal["remaining"]}
-            )
+            choice = {"oldest": removal["remaining"], "upTo": removal["upTo"]}
+            rest = await self.ask("POST", f"{QUEUES}/orders/dead/{action}", json=choice)
             removal = rest | {"count": removal["count"] + rest["count"]}
         return removal["count"]
 

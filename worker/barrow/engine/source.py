@@ -33,6 +33,14 @@ class DeadLetter(Struct, frozen=True):
     attempt: int = 1
     crashes: int = 0
     died_at: datetime | None = None
+    serial: int | None = None  # rises with each death on its queue. Another program's may have none yet
+
+
+class DeadMark(Struct, frozen=True, rename="camel"):
+    """The messages that were dead at one moment: those whose serial is at most `upTo`."""
+
+    up_to: int
+    count: int
 
 
 class JobInfo(Struct, frozen=True):
@@ -82,8 +90,14 @@ class Source(Protocol):
 
     def find_dead(self, ids: Collection[str]) -> list[DeadLetter]: ...
 
+    def mark_dead(self) -> DeadMark:
+        """Give a serial to each dead letter that lacks one. Whatever dies later gets a higher one."""
+
     def remove_dead(self, letters: Sequence[DeadLetter], *, replay: bool) -> int:
-        """Discard these, or queue them again under their ids with fresh attempts. Says how many it found."""
+        """Discard these, or queue them again under their ids with fresh attempts. Says how many it found.
+
+        One that has died again since it was read is another dead letter, and stays.
+        """
 
     def running_jobs(self, limit: int = 100) -> list[JobInfo]: ...
 

@@ -8,7 +8,7 @@ import msgspec
 import structlog
 
 from barrow import BadMessage, Pipeline
-from barrow.engine.source import DeadLetter
+from barrow.engine.source import DeadLetter, DeadMark
 from barrow.operations.pages import LISTED_BYTES, as_text, read_between
 
 Action = Literal["replay", "discard"]
@@ -19,7 +19,10 @@ log = structlog.get_logger()
 
 
 class DeadMessage(msgspec.Struct, frozen=True, rename="camel"):
-    """`size` is the whole body's, in bytes. In `body`, a byte that is not UTF-8 is shown as \\xNN."""
+    """`size` is the whole body's, in bytes. In `body`, a byte that is not UTF-8 is shown as \\xNN.
+
+    `serial` rises with each death. It may be null for a message that another program put there.
+    """
 
     id: str
     body: str
@@ -29,6 +32,7 @@ class DeadMessage(msgspec.Struct, frozen=True, rename="camel"):
     attempt: int
     crashes: int
     died_at: datetime | None
+    serial: int | None
 
 
 class DeadPage(msgspec.Struct, frozen=True, rename="camel"):
@@ -39,11 +43,15 @@ class DeadPage(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class Removal(msgspec.Struct, frozen=True, rename="camel"):
-    """How many left the dead messages, how many are still to go, and the ids that were not among them."""
+    """How many left the dead messages, how many are still to go, and the ids that were not among them.
+
+    To go on, send `remaining` as `oldest`, with this `upTo`.
+    """
 
     count: int
     remaining: int = 0
     missing: list[str] = []
+    up_to: int | None = None
 
 
 def messages(pipeline: Pipeline[Any], page: int, page_size: int) -> DeadPage:
@@ -63,12 +71,22 @@ def find(pipeline: Pipeline[Any], ids: Collection[str]) -> DeadPage:
     return DeadPage(items, len(items), 1, len(ids))
 
 
-def remove_chosen(pipeline: Pipeline[Any], action: Action, ids: Collection[str]) -> Removal:
-    letters = pipeline.source.find_dead(ids)
+def mark(pipeline: Pipeline[Any]) -> DeadMark:
+    """Fix what "all" means, before asking someone to confirm it."""
+    return pipeline.source.mark_dead()
+
+
+def remove_chosen(
+    pipeline: Pipeline[Any], action: Action, ids: Collection[str], up_to: int | None = None
+) -> Removal:
+    """With `up_to`, one that has died again since then counts as missing."""
+    letters = [
+        each for each in pipeline.source.find_dead(ids) if up_to is None or (each.serial or 0) <= up_to
+    ]
     found = [letter.id for letter in letters]
     count = sum(_remove(pipeline, action, letters[at : at + STEP]) for at in range(0, len(letters), STEP))
     log.info(f"admin {action}ed dead messages", pipeline=pipeline.name, count=count, ids=found)
-    return Removal(count, missing=not_among(found, ids))
+    return Removal(count, missing=not_among(found, ids), up_to=up_to)
 
 
 def not_among(found: Collection[str], ids: Collection[str]) -> list[str]:
@@ -78,22 +96,29 @@ def not_among(found: Collection[str], ids: Collection[str]) -> list[str]:
 
 
 def remove_oldest(
-    pipeline: Pipeline[Any], action: Action, most: int | None = None
+    pipeline: Pipeline[Any], action: Action, most: int | None = None, up_to: int | None = None
 ) -> Generator[Removal, None, None]:
     """Go through the oldest so many, or all, giving the progress before and after each step.
 
-    The number is fixed at the start, and what dies meanwhile comes after those: so this ends even if each
-    replayed job dies again. A step is stored before the next begins, so the caller may stop at any point.
+    It takes only those that were dead at the mark `up_to`, or else at its start, whatever others do
+    meanwhile. A step is stored before the next begins, so the caller may stop at any point.
     """
-    dead = pipeline.source.counts().dead
-    count, remaining = 0, dead if most is None else min(most, dead)
+    source = pipeline.source
+    marked = source.mark_dead() if up_to is None else DeadMark(up_to, source.counts().dead)
+    up_to, dead = marked.up_to, marked.count
+    count, spared, remaining = 0, 0, dead if most is None else min(most, dead)
     try:
-        yield Removal(count, remaining)
+        yield Removal(count, remaining, up_to=up_to)
         while remaining:
-            letters = pipeline.source.oldest_dead(0, min(remaining, STEP))
-            count += _remove(pipeline, action, letters[::-1])
-            remaining = remaining - len(letters) if letters else 0
-            yield Removal(count, remaining)
+            # A later death does not end the search, since another program may push onto either end of a list.
+            page = source.oldest_dead(spared, min(remaining + spared, STEP))
+            letters = [each for each in page if each.serial is not None and each.serial <= up_to]
+            spared += len(page) - len(letters)
+            count += _remove(pipeline, action, letters[:remaining][::-1])
+            is_over = not page or (not letters and spared >= source.counts().dead)
+            remaining = 0 if is_over else max(remaining - len(letters), 0)
+            if letters or is_over:
+                yield Removal(count, remaining, up_to=up_to)
     finally:
         log.info(f"admin {action}ed dead messages", pipeline=pipeline.name, count=count, remaining=remaining)
 

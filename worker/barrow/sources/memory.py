@@ -18,7 +18,7 @@ from barrow.config import setting
 from barrow.engine.bell import Bell
 from barrow.engine.jobs import Claim
 from barrow.engine.outcomes import Cancelled, Dead, Outcome, Released, Retry, Withdrawn
-from barrow.engine.source import Consumer, Counts, DeadLetter, JobInfo, WorkerInfo
+from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, JobInfo, WorkerInfo
 
 _POLL_SECONDS = 0.25  # for what threads send, since they cannot ring
 
@@ -71,6 +71,9 @@ class Memory:
 
     def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
         return [letter for letter in self.dead if letter.id in ids]
+
+    def mark_dead(self) -> DeadMark:
+        return DeadMark(next(self.numbers), len(self.dead))
 
     def remove_dead(self, letters: Sequence[DeadLetter], *, replay: bool) -> int:
         found = [letter for letter in letters if letter in self.dead]
@@ -165,10 +168,8 @@ class MemoryConsumer:
                     attempt = claim.attempt + spent
                     queue.add(replace(entry, body=body or entry.body, attempt=attempt, error=error), after)
                 case Dead(error, trace):
-                    now = datetime.now(UTC)
-                    queue.dead.append(
-                        DeadLetter(entry.id, entry.body, error, trace, claim.attempt, entry.crashes, now)
-                    )
+                    letter = DeadLetter(entry.id, entry.body, error, trace, claim.attempt, entry.crashes)
+                    queue.dead.append(replace(letter, died_at=datetime.now(UTC), serial=next(queue.numbers)))
                 case Released():
                     queue.waiting.appendleft(entry)
                     queue.changed.ring()

@@ -23,10 +23,10 @@ export function deadMessages(name, visit, tabs, queue) {
     [REPLAY, DISCARD].map((how) =>
       action(how.verb + suffix, () => remove(how), { key: how.verb + suffix, class: how.tone }),
     );
-  const chosen = (ids) => (how) => removeChosen(name, how, ids, visit);
+  const chosen = (ids) => (how) => removeChosen(name, how, ids, page.data?.items ?? [], visit);
   const bulk = selected.size
     ? buttons(` ${selected.size} selected`, chosen([...selected]))
-    : !query.id && queue?.dead > 0 && buttons(" all", (how) => removeAll(name, how, queue.dead, visit));
+    : !query.id && queue?.dead > 0 && buttons(" all", (how) => removeAll(name, how, visit));
   const columns = (items) => [
     checkboxes(selected, items),
     {
@@ -77,16 +77,21 @@ function detail({ id, traceback, body, size, crashes }, isWhole) {
   ];
 }
 
-async function removeChosen(name, how, ids, visit) {
+/** Only the deaths that are `shown`: a job that has died again since is left for the admin to see. */
+async function removeChosen(name, how, ids, shown, visit) {
+  const serials = shown.map(({ serial }) => serial ?? 0);
+  const upTo = Math.max(0, ...serials) || null;
   const what = ids.length === 1 ? `job ${ids[0]}` : counted(ids.length, "dead message");
   if (how === DISCARD && !(await confirmed(`Discard ${what}?`, how.effect, how.verb))) return null;
-  const { count, missing } = await post(queuePath(name, "dead", how.path), { ids });
+  const { count, missing } = await post(queuePath(name, "dead", how.path), { ids, upTo });
   visit.letGo();
   return `${outcome(how, count)}${missing.length ? ` ${number(missing.length)} had already gone.` : ""}`;
 }
 
-/** Only as many as the admin agreed to, oldest first: what dies meanwhile is left for them to see. */
-async function removeAll(name, how, total, visit) {
+/** Only those that were dead when the admin was asked: what dies meanwhile is left for them to see. */
+async function removeAll(name, how, visit) {
+  const { count: total, upTo } = await post(queuePath(name, "dead", "mark"));
+  if (!total) return outcome(how, 0);
   if (
     !(await confirmed(`${how.verb} all ${counted(total, "dead message")} of ${name}?`, how.effect, how.verb))
   )
@@ -95,9 +100,8 @@ async function removeAll(name, how, total, visit) {
   let done = 0;
   async function* steps() {
     while (done < total) {
-      const { count } = await post(queuePath(name, "dead", how.path), {
-        oldest: Math.min(STEP, total - done),
-      });
+      const oldest = Math.min(STEP, total - done);
+      const { count } = await post(queuePath(name, "dead", how.path), { oldest, upTo });
       if (!count) return;
       yield (done += count);
     }

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from barrow.engine.source import DeadLetter
+from barrow.engine.source import DeadLetter, DeadMark
 from barrow.sources.asynq.tasks import Cause, attempt_of, script, task_id_in
 from barrow.sources.asynq.wire import read_task
 
@@ -27,13 +27,18 @@ class Archive:
     def find(self, ids: Collection[str]) -> list[DeadLetter]:
         return [_letter(*row) for row in self._rows(ids)]
 
+    def mark(self) -> DeadMark:
+        while (found := script.ask(self._key, "mark_dead", self._kind)) is None:
+            pass
+        return DeadMark(*found)
+
     def remove(self, letters: Sequence[DeadLetter], replay: bool) -> int:
-        removed, ids = 0, [letter.id for letter in reversed(letters)]
-        for first in range(0, len(ids), _STEP):
-            wanted, fields = dict.fromkeys(ids[first : first + _STEP]), []
-            for task_id, job_id, msg, *_ in self._rows(wanted):
-                if _text(job_id) in wanted:
-                    fields += [task_id, job_id, _afresh(msg) if replay else b""]
+        removed, oldest_first = 0, letters[::-1]
+        for first in range(0, len(letters), _STEP):
+            wanted, fields = {each.id: each.serial for each in oldest_first[first : first + _STEP]}, []
+            for task_id, job_id, msg, _, _, score in self._rows(wanted):
+                if _text(job_id) in wanted and wanted[_text(job_id)] in (None, _serial(score)):
+                    fields += [task_id, job_id, score or b"", _afresh(msg) if replay else b""]
             removed += script.ask(self._key, "remove_dead", "replay" if replay else "discard", *fields)
         return removed
 
@@ -62,15 +67,22 @@ def _afresh(msg: bytes) -> bytes:
     return task.SerializeToString()
 
 
-def _letter(_task_id: bytes, job_id: bytes, msg: bytes, about: bytes, time: bytes) -> DeadLetter:
-    cause, died_at = Cause(), None
+def _serial(score: bytes | None) -> int | None:
+    return int(min(max(float(score), 0), 2**53)) if score else None  # a corrupt score may be infinite
+
+
+def _letter(
+    _task_id: bytes, job_id: bytes, msg: bytes, about: bytes, time: bytes, score: bytes
+) -> DeadLetter:
+    cause, died_at, serial = Cause(), None, _serial(score)
     with suppress(msgspec.DecodeError):
         cause = msgspec.json.decode(about, type=Cause)
     with suppress(ValueError, OverflowError, OSError):
         died_at = datetime.fromtimestamp(float(time), UTC)
     if (task := read_task(msg)) is None:
-        return DeadLetter(_text(job_id), msg, cause.error or "its msg cannot be read", died_at=died_at)
+        error = cause.error or "its msg cannot be read"
+        return DeadLetter(_text(job_id), msg, error, died_at=died_at, serial=serial)
     error = cause.error or task.error_msg or "another program archived it, so its cause is unknown"
     return DeadLetter(
-        _text(job_id), task.payload, error, cause.traceback, attempt_of(task), cause.crashes, died_at
+        _text(job_id), task.payload, error, cause.traceback, attempt_of(task), cause.crashes, died_at, serial
     )

@@ -163,6 +163,17 @@ local function file(id, kind, when)
   redis.call('HSET', filed, id, kind)
 end
 
+-- Asynq notes only the second. Its end is taken, so that no task seems to have died before a mark that it followed.
+local function file_foreign(id, kind, second)
+  file(id, kind, math.min(second * 1e6 + 999999, micros))
+end
+
+-- Its place in the order of deaths, or false if it is not filed yet.
+local function serial_of(id)
+  local kind = redis.call('HGET', filed, id)
+  return kind and redis.call('ZSCORE', dead_key(kind), id)
+end
+
 local function unfile(id)
   local kind = redis.call('HGET', filed, id)
   if kind then redis.call('ZREM', dead_key(kind), id) end
@@ -187,7 +198,7 @@ local function file_archive(kind)
   for at = 1, #found, 2 do
     local id = found[at]
     if redis.call('HEXISTS', filed, id) == 0 then
-      file(id, type_of(fields_of(id, 'msg')[1]) or kind, found[at + 1] * 1e6)
+      file_foreign(id, type_of(fields_of(id, 'msg')[1]) or kind, found[at + 1])
     end
   end
   if agree() then redis.call('DEL', own .. 'filing') end

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from hashlib import md5
 
-from barrow.engine.source import Consumer, Counts, DeadLetter, JobInfo, WorkerInfo
+from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, JobInfo, WorkerInfo
 from barrow.errors import ConfigError
 from barrow.sources import redis
 from barrow.sources.asynq.archive import Archive
@@ -99,6 +99,9 @@ class Asynq:
 
     def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
         return self._archive.find(ids)
+
+    def mark_dead(self) -> DeadMark:
+        return self._archive.mark()
 
     def remove_dead(self, letters: Sequence[DeadLetter], *, replay: bool) -> int:
         return self._archive.remove(letters, replay)

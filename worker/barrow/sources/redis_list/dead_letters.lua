@@ -1,12 +1,13 @@
 -- ARGV: offset, limit, which come first: 'newest' or 'oldest'
--- Returns {body, cause or '', place} for each, and stops short once that is a few megabytes or much work.
+-- Returns {body, cause or '', place, serial or nil} for each, and stops short once that is a few megabytes or much work.
 local offset, newest_first = tonumber(ARGV[1]), ARGV[3] == 'newest'
 local length = redis.call('LLEN', dead)
 local in_step = length == redis.call('ZCARD', burials)
 local letters, passed, budget = {}, {}, 16 * 1024 * 1024
 
 -- Once another program has changed the list, places say nothing. Equal bodies then take their ids in order.
-local function id_by_body(body, digest)
+-- Returns a serial number and an id.
+local function copy_by_body(body, digest)
   local before, count = copies_of(digest)
   if not passed[digest] then
     passed[digest] = 0
@@ -14,11 +15,16 @@ local function id_by_body(body, digest)
       passed[digest] = #redis.call('LPOS', dead, body, 'RANK', newest_first and 1 or -1, 'COUNT', 0, 'MAXLEN', offset)
       budget = budget - 4 * offset
     end
+    if count > 1 and not newest_first then -- those that another program took away count as the oldest
+      local left = redis.call('LPOS', dead, body, 'RANK', -1, 'COUNT', count)
+      passed[digest] = passed[digest] + count - #left
+      budget = budget - 4 * (#left < count and length or length - left[count])
+    end
   end
   passed[digest] = passed[digest] + 1
   if passed[digest] > count then return nil end
   local rank = before + (newest_first and count - passed[digest] or passed[digest] - 1)
-  return string.sub(redis.call('ZRANGE', copies, rank, rank)[1], #copy_of(digest, 0, '') + 1)
+  return read_copy(redis.call('ZRANGE', copies, rank, rank)[1])
 end
 
 local function cause_of(id, digest)
@@ -34,8 +40,14 @@ while at < stop do
   for n = 1, #bodies do
     local body = bodies[newest_first and n or #bodies + 1 - n]
     local digest = redis.sha1hex(body)
-    local cause = cause_of(ids[n], digest) or cause_of(id_by_body(body, digest), digest) or ''
-    letters[#letters + 1] = {body, cause, newest_first and length - 1 - at or at}
+    local cause, serial, id = cause_of(ids[n], digest)
+    if cause then
+      serial = tonumber(redis.call('ZSCORE', burials, ids[n]))
+    else
+      serial, id = copy_by_body(body, digest)
+      cause = cause_of(id, digest)
+    end
+    letters[#letters + 1] = {body, cause or '', newest_first and length - 1 - at or at, serial or false}
     at, budget = at + 1, budget - #body
     if budget <= 0 then return letters end
   end

@@ -5,20 +5,20 @@ oldest, is only a guess until its body's digest confirms it.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha1
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from barrow.engine.source import DeadLetter
+from barrow.engine.source import DeadLetter, DeadMark
 from barrow.sources.redis import reaching
 from barrow.sources.redis_list.entries import Cause, ask
 
 _SCAN_BYTES = 1024 * 1024
-_LOOK_STEP, _REMOVE_STEP = 50, 500
+_LOOK_STEP, _REMOVE_STEP, _NUMBER_STEP = 50, 500, 2000
 _DIGEST_LENGTH = 16
 _FOREIGN_ID = re.compile(rf"([0-9a-f]{{{_DIGEST_LENGTH}}})-(\d{{1,10}})")
 _UNKNOWN = "another program put it here, so its cause is unknown"
@@ -29,6 +29,7 @@ class _Clue(NamedTuple):
     digest: str
     place: int
     cause: bytes = b""
+    serial: int | None = None
 
 
 class DeadList:
@@ -37,15 +38,28 @@ class DeadList:
 
     def page(self, offset: int, limit: int, first: Literal["newest", "oldest"]) -> list[DeadLetter]:
         return [
-            _letter(body, cause, f"{_digest(body)}-{place}")
-            for body, cause, place in ask(self._key, "dead_letters", offset, limit, first)
+            _letter(body, cause, f"{_digest(body)}-{place}", serial)
+            for body, cause, place, serial in ask(self._key, "dead_letters", offset, limit, first)
         ]
 
     def find(self, ids: Collection[str]) -> list[DeadLetter]:
         """Newest first."""
         with reaching(key=self._key) as server:
             found = sorted(self._follow(server, self._clues(server, ids)), key=lambda pair: -pair[0].place)
-        return [_letter(body, clue.cause, clue.id) for clue, body in found]
+        return [_letter(body, clue.cause, clue.id, clue.serial) for clue, body in found]
+
+    def mark(self) -> DeadMark:
+        """Only reading all the bodies shows which of them another program pushed."""
+        mark = DeadMark(*ask(self._key, "mark_dead"))
+        copies: Counter[bytes] = Counter()
+        place = 0
+        while digests := ask(self._key, "dead_digests", place, mark.count):
+            copies.update(digests)
+            place += len(digests)
+        left = iter(copies.items())
+        while some := list(islice(left, _NUMBER_STEP)):
+            ask(self._key, "number_dead", mark.up_to, *chain(*some))
+        return mark
 
     def remove(self, letters: Sequence[DeadLetter], replay: bool) -> int:
         left, removed = list(reversed(letters)), 0
@@ -58,14 +72,15 @@ class DeadList:
     def _clues(self, server: Any, ids: Collection[str]) -> list[_Clue]:
         wanted = list(dict.fromkeys(filter(str.isprintable, ids)))
         reads = server.pipeline().llen(self._dead)
+        causes, burials = f"{{{self._key}}}:causes", f"{{{self._key}}}:burials"
         for each in wanted:
-            reads.hget(f"{{{self._key}}}:causes", each).zrevrank(f"{{{self._key}}}:burials", each)
+            reads.hget(causes, each).zrevrank(burials, each).zscore(burials, each)
         length, *known = reads.execute()
         clues = []
-        for each, cause, rank in zip(wanted, known[::2], known[1::2], strict=True):
+        for each, cause, rank, serial in zip(wanted, known[::3], known[1::3], known[2::3], strict=True):
             if cause and rank is not None:
                 place = max(length - 1 - rank, 0)
-                clues.append(_Clue(each, cause[:_DIGEST_LENGTH].decode(), place, cause[40:]))
+                clues.append(_Clue(each, cause[:_DIGEST_LENGTH].decode(), place, cause[40:], int(serial)))
             elif foreign := _FOREIGN_ID.fullmatch(each):
                 clues.append(_Clue(each, foreign[1], int(foreign[2])))
         return clues
@@ -111,12 +126,13 @@ def _digest(body: bytes) -> str:
     return sha1(body, usedforsecurity=False).hexdigest()[:_DIGEST_LENGTH]
 
 
-def _letter(body: bytes, cause: bytes, foreign_id: str) -> DeadLetter:
+def _letter(body: bytes, cause: bytes, foreign_id: str, serial: int | None) -> DeadLetter:
     if not cause:
-        return DeadLetter(foreign_id, body, _UNKNOWN)
-    return DeadLetter(body=body, **msgspec.structs.asdict(msgspec.json.decode(cause, type=Cause)))
+        return DeadLetter(foreign_id, body, _UNKNOWN, serial=serial)
+    known = msgspec.structs.asdict(msgspec.json.decode(cause, type=Cause))
+    return DeadLetter(body=body, serial=serial, **known)
 
 
-def _sought(letter: DeadLetter, sunk_by: int) -> tuple[bytes, str, int | str]:
+def _sought(letter: DeadLetter, sunk_by: int) -> tuple[bytes, str, int | str, int | str]:
     place = "" if letter.died_at else int(letter.id.partition("-")[2]) - sunk_by
-    return letter.body, letter.id, place
+    return letter.body, letter.id, letter.serial or "", place

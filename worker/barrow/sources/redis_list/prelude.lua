@@ -9,6 +9,16 @@ end
 
 local function copy_of(digest, serial, id) return string.format('%s%015.0f', digest, serial) .. id end
 
+-- The serial number and the id in one of `copies`.
+local function read_copy(copy) return tonumber(string.sub(copy, 41, 55)), string.sub(copy, 56) end
+
+-- At least every serial number so far, and below those to come.
+local function last_serial()
+  local time = redis.call('TIME')
+  local highest = tonumber(redis.call('ZRANGE', burials, -1, -1, 'WITHSCORES')[2]) or 0
+  return math.max(highest, time[1] * 1e5 + math.floor(time[2] / 10))
+end
+
 -- Where a body's entries start in `copies`, and how many it has.
 local function copies_of(digest)
   local before = redis.call('ZLEXCOUNT', copies, '-', '(' .. digest)

@@ -1,5 +1,6 @@
 -- Discard or replay dead letters, oldest first.
--- ARGV: 'replay' or 'discard', and then three for each: body, id, and its likely place if it has no cause or else ''
+-- ARGV: 'replay' or 'discard', and then four for each:
+--   body, id, serial or '', and its likely place if it has no cause or else ''
 -- Returns {how many it looked for, how many of those were there}. It stops short once that is much work.
 local replay, length = ARGV[1] == 'replay', redis.call('LLEN', dead)
 local in_step = length == redis.call('ZCARD', burials)
@@ -24,9 +25,10 @@ local function confirm(body, place)
   return place >= 0 and redis.call('LINDEX', dead, -1 - place) == body and place
 end
 
-local function place_of_ours(body, id)
+local function place_of_ours(body, id, serial)
+  if tonumber(redis.call('ZSCORE', burials, id)) ~= serial then return nil end -- it is gone, or has died again
   local rank, digest = redis.call('ZREVRANK', burials, id), redis.sha1hex(body)
-  local copy = rank and redis.call('ZRANK', copies, copy_of(digest, redis.call('ZSCORE', burials, id), id))
+  local copy = rank and redis.call('ZRANK', copies, copy_of(digest, serial, id))
   if not copy or forgotten[id] then return nil end
   local older, count = copies_of(digest)
   forgotten[id], copies_gone[digest] = true, (copies_gone[digest] or 0) + 1
@@ -34,10 +36,28 @@ local function place_of_ours(body, id)
     or search(body, math.max(copy - older + 2 - copies_gone[digest], 1))
 end
 
-for at = 2, #ARGV, 3 do
-  local body, id, guess = ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2])
+-- Forget the entry that a mark gave to another program's letter: one with this serial, or else its body's first.
+local function forget_foreign(digest, serial)
+  local first, count = copies_of(digest)
+  local last = first + count - 1
+  if serial then first = redis.call('ZLEXCOUNT', copies, '-', '(' .. copy_of(digest, serial, ' ')) end
+  for rank = first, serial and math.min(first, last) or last do
+    local copy = redis.call('ZRANGE', copies, rank, rank)[1]
+    local its_serial, id = read_copy(copy)
+    if string.byte(id) == 32 and its_serial == (serial or its_serial) then return redis.call('ZREM', copies, copy) end
+    budget = budget - 100
+  end
+end
+
+local function place_of_foreign(body, guess, serial)
+  if not forget_foreign(redis.sha1hex(body), serial) and serial then return nil end -- an equal one is a later one
+  return confirm(body, guess) or search(body, 1)
+end
+
+for at = 2, #ARGV, 4 do
+  local body, id, serial, guess = ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2]), tonumber(ARGV[at + 3])
   local place
-  if guess then place = confirm(body, guess) or search(body, 1) else place = place_of_ours(body, id) end
+  if guess then place = place_of_foreign(body, guess, serial) else place = place_of_ours(body, id, serial) end
   if place then
     if replay then redis.call('LPUSH', ready, (guess and '' or id .. ' 1 0') .. '\n' .. body) end
     redis.call('LSET', dead, -1 - place, GAP)
@@ -49,4 +69,5 @@ end
 
 if removed > 0 then redis.call('LREM', dead, highest < length - lowest and -removed or removed, GAP) end
 for id in pairs(forgotten) do forget_burial(id) end
+if removed == length then redis.call('DEL', causes, burials, copies) end -- those of letters that others took
 return {sought, removed}

@@ -13,7 +13,7 @@ local function bury(body, id, cause)
   local digest, earlier = redis.sha1hex(body), redis.call('HGET', causes, id)
   -- A job that the outbox sent twice can die twice. It is one dead letter.
   if not (earlier and string.sub(earlier, 1, 40) == digest and redis.call('LPOS', dead, body)) then
-    local serial = (redis.call('ZRANGE', burials, -1, -1, 'WITHSCORES')[2] or 0) + 1
+    local serial = last_serial() + 1
     redis.call('LPUSH', dead, body)
     if earlier then forget_burial(id) end
     redis.call('ZADD', burials, serial, id)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from barrow.engine.source import Consumer, Counts, DeadLetter, JobInfo, WorkerInfo
+from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, JobInfo, WorkerInfo
 from barrow.errors import ConfigError
 from barrow.sources import redis
 from barrow.sources.redis_list.consumer import ListConsumer
@@ -59,6 +59,9 @@ class RedisList:
 
     def find_dead(self, ids: Collection[str]) -> list[DeadLetter]:
         return DeadList(self.key).find(ids)
+
+    def mark_dead(self) -> DeadMark:
+        return DeadList(self.key).mark()
 
     def remove_dead(self, letters: Sequence[DeadLetter], *, replay: bool) -> int:
         return DeadList(self.key).remove(letters, replay)

@@ -123,12 +123,12 @@ class Ledger:
             if isinstance(outcome, Done) and delivery.handle:
                 cleared.append(delivery.id)
             elif (row["state"], row["worker"]) == (State.RUNNING, self._worker):  # or it has moved on since
-                changed[delivery.id] = row | self._changes(delivery, outcome, now)
+                changed[delivery.id] = row | self._changes(delivery, outcome, now, row)
         self._save(db, changed.values())
         if cleared:
             db.execute(messages.delete().where(self._ours, messages.c.id.in_(cleared)))
 
-    def _changes(self, delivery: Delivery, outcome: Outcome, now: float) -> Row:
+    def _changes(self, delivery: Delivery, outcome: Outcome, now: float, row: Row) -> Row:
         changes: Row = {"state": State.WAITING, "due_at": now, "attempt": delivery.attempt}
         changes["crashes"] = delivery.crashes
         if delivery.handle:
@@ -142,7 +142,8 @@ class Ledger:
                 if after > LONGEST_HIDING:  # SQS might drop it before then
                     changes["adopted"] = True
             case Dead(error, traceback):
-                changes.update(state=State.DEAD, adopted=False, died_at=now, error=error, traceback=traceback)
+                changes.update(state=State.DEAD, adopted=False, error=error, traceback=traceback)
+                changes["died_at"] = row["died_at"] or now  # one that SQS delivered again never left the dead
         return changes | {"attempt": min(changes["attempt"], _MOST_ATTEMPTS)}
 
     def _new_row(self, delivery: Delivery, now: float) -> Row:

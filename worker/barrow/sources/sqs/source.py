@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from barrow.config import setting
 from barrow.database import database
 from barrow.database.schema import require_tables
-from barrow.engine.source import Consumer, Counts, DeadLetter, JobInfo, WorkerInfo
+from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, JobInfo, WorkerInfo
 from barrow.errors import ConfigError
 from barrow.sources.sqs import tables
 from barrow.sources.sqs.consumer import SqsConsumer
@@ -115,12 +115,20 @@ class Sqs:
         )
         return [_letter(row) for row in rows if row.died_at is not None]
 
+    def mark_dead(self) -> DeadMark:
+        dead = sa.select(sa.func.max(messages.c.died_at), sa.func.count(messages.c.died_at))
+        found = _read(dead.where(self._ours, messages.c.died_at.is_not(None)))
+        newest, count = found[0] if found else (None, 0)
+        return DeadMark(_serial(newest or 0), count)
+
     def remove_dead(self, letters: Sequence[DeadLetter], *, replay: bool) -> int:
         if not letters:
             return 0
+        latest = (max(each.serial or 0 for each in letters) + 1) / 1e6
         listed = [
             self._ours,
-            (messages.c.died_at + 0).is_not(None),  # or SQLite goes through the index of all the dead
+            messages.c.died_at + 0
+            <= latest,  # without the sum, SQLite goes through the index of all the dead
             messages.c.id.in_([each.id for each in letters]),
         ]
         fresh = {"state": State.WAITING, "adopted": True, "attempt": 1, "crashes": 0}
@@ -187,9 +195,12 @@ def _read(query: sa.Executable) -> Sequence[Any]:
 
 
 def _letter(row: Any) -> DeadLetter:
-    return DeadLetter(
-        row.id, row.body, row.error, row.traceback, row.attempt, row.crashes, _moment(row.died_at)
-    )
+    death = _moment(row.died_at), _serial(row.died_at)
+    return DeadLetter(row.id, row.body, row.error, row.traceback, row.attempt, row.crashes, *death)
+
+
+def _serial(died_at: float) -> int:
+    return round(died_at * 1e6)
 
 
 def _moment(seconds: float) -> datetime:
