@@ -16,12 +16,12 @@ def messages(pipeline: Pipeline[Any], id: str | None, page: int, page_size: int)
 
 
 def replay(pipeline: Pipeline[Any], **choice: Any) -> dead.Removal:
-    """Queue dead messages again. If `remaining` is not 0, go on by sending it as `oldest`, with `upTo`."""
+    """Queue dead messages again. While `remaining` is not 0, send it as `oldest`, with `upTo`."""
     return _remove(pipeline, "replay", **choice)
 
 
 def discard(pipeline: Pipeline[Any], **choice: Any) -> dead.Removal:
-    """Delete dead messages for good. If `remaining` is not 0, go on by sending it as `oldest`, with `upTo`."""
+    """Delete dead messages for good. While `remaining` is not 0, send it as `oldest`, with `upTo`."""
     return _remove(pipeline, "discard", **choice)
 
 

@@ -13,6 +13,7 @@ from starlette.responses import Response
 import barrow
 from barrow.catalog import Item
 from barrow.operations import jobs
+from barrow.redaction import redact
 from barrow_admin import access
 from barrow_admin.about import Served
 from barrow_admin.envelope import Code, Refusal, failure, success
@@ -97,6 +98,6 @@ def explain(request: Request, error: Exception) -> Response:
         return failure(error.code, str(error))
     for kind in type(error).__mro__:
         if kind in _CODES:
-            return failure(_CODES[kind], str(error))
+            return failure(_CODES[kind], redact(str(error)))
     log.error("request failed", method=request.method, path=request.scope["path"], exc_info=error)
     return failure(Code.BUG, "the request failed: the sidecar's log has the cause")

@@ -7,9 +7,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
+from barrow.engine.source import DeadMark
 from barrow.monitoring import history
 from barrow.operations import jobs, periodic, queues
-from barrow.engine.source import DeadMark
 from barrow.operations.dead import DeadPage, Removal, mark
 from barrow.operations.periodic import Schedule
 from barrow.operations.queues import Length, Queue, QueueDetail, Worker

@@ -11,8 +11,8 @@ from structlog.typing import EventDict, Processor
 
 from barrow.config import settings
 from barrow.engine.jobs import current_job, current_pipeline
+from barrow.redaction import MASK, names_a_password, redact
 
-_URL_PASSWORD = re.compile(r"(://[^\s:/@\"]*:)[^\s/\"]+@")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -55,25 +55,37 @@ class _Renderer:
     def __init__(self, *, for_terminal: bool) -> None:
         plain = structlog.dev.plain_traceback
         self._console = structlog.dev.ConsoleRenderer(exception_formatter=plain) if for_terminal else None
-        self._json = msgspec.json.Encoder(enc_hook=repr).encode
-        given = settings()
-        self._tokens = [token for token in (given.admin_token, given.producer_token) if token]
+        self._json = msgspec.json.Encoder().encode
 
     def __call__(self, logger: Any, level: str, line: EventDict) -> str:
+        line = {key: _redacted(key, _plain(value)) for key, value in line.items()}
         if self._console:
-            text = self._console(logger, level, {key: _inert(value) for key, value in line.items()})
-        else:
-            text = self._as_json(line)
-        for token in self._tokens:
-            if len(token) >= 8:  # a shorter one would blot out ordinary words
-                text = text.replace(token, "***")
-        return _URL_PASSWORD.sub(r"\1***@", text) if "@" in text else text
-
-    def _as_json(self, line: EventDict) -> str:
+            return self._console(logger, level, {key: _inert(value) for key, value in line.items()})
         try:
             return self._json(line).decode()
         except (UnicodeEncodeError, TypeError):  # a lone surrogate, or a key that JSON cannot have
             return self._json({key: _escaped(value) for key, value in line.items()}).decode()
+
+
+def _plain(value: object) -> object:
+    """Only what JSON has, so that every text in it can be found."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    try:
+        return msgspec.to_builtins(value, enc_hook=repr)
+    except (TypeError, ValueError, RecursionError):
+        return str(value)
+
+
+def _redacted(key: object, value: object) -> object:
+    """Before rendering, whose quotes and escapes would hide where a secret ends."""
+    if isinstance(key, str) and names_a_password(key) and isinstance(value, str):
+        return MASK
+    if isinstance(value, dict):
+        return {_redacted(None, name): _redacted(name, each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_redacted(key, each) for each in value)
+    return redact(value) if isinstance(value, str) else value
 
 
 def _escaped(value: object) -> object:

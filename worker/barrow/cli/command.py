@@ -1,7 +1,9 @@
 """What every command shares: settings checked first, and a mistake told in one line."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import TracebackType
 from typing import Any
 
 import click
@@ -47,8 +49,17 @@ def _start_logging() -> None:
     from barrow import config, logs
 
     logs.configure()
+    sys.excepthook = _print_traceback
     for name, nearest in config.unknown_variables().items():
         structlog.get_logger().warning(f"{name} is not a setting: did you mean {nearest}?")
+
+
+def _print_traceback(_kind: type[BaseException], error: BaseException, _frames: TracebackType | None) -> None:
+    import traceback
+
+    from barrow.redaction import redact
+
+    sys.stderr.write(redact("".join(traceback.format_exception(error))))
 
 
 def _mistake(error: Exception) -> click.ClickException:
@@ -56,9 +67,11 @@ def _mistake(error: Exception) -> click.ClickException:
 
 
 def _causes(error: Exception) -> list[str]:
+    from barrow.redaction import redact
+
     if isinstance(error, ExceptionGroup):
         return [cause for inner in error.exceptions for cause in _causes(inner)]
-    cause = " ".join(str(error).splitlines())
+    cause = " ".join(redact(str(error)).splitlines())
     if isinstance(error, Unavailable) and error.store in _ADDRESSES:
         cause = f"{cause.rstrip('.')}; check that it is running, and {_ADDRESSES[error.store]}"
     return [cause]

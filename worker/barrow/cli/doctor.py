@@ -18,13 +18,14 @@ def doctor(names: tuple[str, ...], strict: bool) -> None:
     from barrow import config, logs
     from barrow.doctor import examine
     from barrow.doctor.findings import Level
+    from barrow.redaction import redact
 
     if not config.mistakes():
         logs.configure()
     levels = []
     for subject, (level, text) in examine(list(names)):
         levels.append(level)
-        click.echo(f"{click.style(f'{level:4}', fg=_COLOURS[level])}  {cell(subject)}: {cell(text)}")
+        click.echo(f"{click.style(f'{level:4}', fg=_COLOURS[level])}  {cell(subject)}: {cell(redact(text))}")
     failed, warned = levels.count(Level.FAIL), levels.count(Level.WARN)
     click.echo(f"\n{failed} failed, {warned} warned, {levels.count(Level.OK)} passed.")
     if failed or (strict and warned):

@@ -6,6 +6,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from barrow.errors import BarrowError, Disrupted, Postpone, Reject, Unavailable, checked_delay
+from barrow.redaction import CUT, redact
 
 _ERROR_CHARACTERS = 2_000
 _TRACEBACK_CHARACTERS = 8_000
@@ -110,7 +111,8 @@ def trace(error: BaseException) -> str:
 
 
 def _storable(text: str, limit: int) -> str:
-    """Short, valid UTF-8, and free of NUL, so that every store takes it."""
+    """Free of secrets. Also short, valid UTF-8, and free of NUL, so that every store takes it."""
+    text = redact(text)  # first, since a secret that is cut in two cannot be recognised
     if len(text) > limit:
-        text = f"{text[: limit // 2]} […] {text[-limit // 2 :]}"
+        text = f"{text[: limit // 2]}{CUT}{text[-limit // 2 :]}"
     return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()

@@ -10,6 +10,7 @@ import structlog
 from barrow import BadMessage, Pipeline
 from barrow.engine.source import DeadLetter, DeadMark
 from barrow.operations.pages import LISTED_BYTES, as_text, read_between
+from barrow.redaction import redact
 
 Action = Literal["replay", "discard"]
 
@@ -146,4 +147,5 @@ def _listed(letters: Iterable[DeadLetter]) -> list[DeadMessage]:
 
 def _message(letter: DeadLetter, most_bytes: int | None) -> DeadMessage:
     shown: dict[str, Any] = {"body": as_text(letter.body[:most_bytes]), "size": len(letter.body)}
+    shown |= {"error": redact(letter.error), "traceback": redact(letter.traceback)}  # whoever stored them
     return DeadMessage(**msgspec.structs.asdict(letter) | shown)

@@ -12,6 +12,7 @@ from barrow import BarrowError, Pipeline
 from barrow.engine.outcomes import Cancelled, describe
 from barrow.engine.source import JobInfo
 from barrow.operations.pages import LISTED_BYTES, as_text, read_between
+from barrow.redaction import redact
 
 CANCEL_SECONDS = 8  # a heartbeat, the watchdog's patience and the settling, with room to spare
 _ASK_AGAIN_SECONDS = 0.1
@@ -78,7 +79,7 @@ def cancel(pipeline: Pipeline[Any], job_id: str) -> Stopped:
                 " its worker may be frozen or gone, so look again shortly"
             )
         time.sleep(_ASK_AGAIN_SECONDS)
-    errors = [letter.error for letter in pipeline.source.find_dead([job_id])]
+    errors = [redact(letter.error) for letter in pipeline.source.find_dead([job_id])]
     if not errors:
         raise EndedFirst(f"job {job_id} ended before it could be cancelled: it is done, or will run again")
     if not errors[0].startswith(describe(Cancelled())):
@@ -89,6 +90,8 @@ def cancel(pipeline: Pipeline[Any], job_id: str) -> Stopped:
 
 def _listed(jobs: Iterable[JobInfo]) -> list[ListedJob]:
     return [
-        ListedJob(job.id, as_text(job.body[:LISTED_BYTES]), job.attempt, job.worker, job.due_at, job.error)
+        ListedJob(
+            job.id, as_text(job.body[:LISTED_BYTES]), job.attempt, job.worker, job.due_at, redact(job.error)
+        )
         for job in jobs
     ]

@@ -12,6 +12,7 @@ from barrow.engine.outcomes import DONE, Dead, describe
 from barrow.engine.source import Counts
 from barrow.engine.threads import in_thread
 from barrow.errors import Busy
+from barrow.redaction import redact
 from barrow.schedule import Periodic
 from barrow.sources.redis_list.timetable import LastRun
 
@@ -41,7 +42,9 @@ def schedules(jobs: Iterable[Periodic]) -> list[Schedule]:
 
 def schedule(job: Periodic) -> Schedule:
     state = _state(job.timetable.counts())
-    return Schedule(job.name, job.cron, state, job.next_tick(datetime.now(UTC)), job.timetable.last_run())
+    if last_run := job.timetable.last_run():
+        last_run = msgspec.structs.replace(last_run, error=redact(last_run.error))
+    return Schedule(job.name, job.cron, state, job.next_tick(datetime.now(UTC)), last_run)
 
 
 def trigger(job: Periodic) -> Schedule:
