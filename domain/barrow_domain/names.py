@@ -12,6 +12,7 @@ from typing import Any
 
 from sqlalchemy import Column, MetaData, Table, quoted_name
 
+from barrow_domain.columns import wrong_types
 from barrow_domain.toml_file import BadFile, read_toml
 
 TABLES = (
@@ -38,7 +39,10 @@ class Naming:
                 raise self._mistake(f'{default} is a section: write [{default}], and table = "…" below it')
 
     def table(self, default: str, *columns: Column[Any], per_tenant: bool = False, **options: Any) -> Table:
-        """The table under the application's names. Each column keeps its key."""
+        """The table under the application's names. Each column keeps its key.
+
+        Whoever checks that the table is there also calls its `info["wrong_types"]`.
+        """
         places = ["table"] if per_tenant else ["table", "schema"]
         known = [*places, *(column.name for column in columns)]
         section = self._by_known_key(self._sections.get(default, {}), known, f"[{default}]")
@@ -53,7 +57,7 @@ class Naming:
         if name.lower().startswith("barrow_"):
             raise self._mistake(f"{default}.table is {name}, but names that begin with barrow_ are barrow's")
         schema = names.get("schema", self._schema) if self._has_schemas and not per_tenant else None
-        return Table(name, MetaData(), *columns, schema=schema, **options)
+        return Table(name, MetaData(), *columns, schema=schema, info={"wrong_types": wrong_types}, **options)
 
     def _by_known_key(self, given: Mapping[str, Any], known: Collection[str], place: str) -> dict[str, Any]:
         by_fold = {_fold(key): key for key in known}

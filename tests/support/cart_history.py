@@ -27,3 +27,16 @@ def rows(tenant):
 
 def carts(tenant):
     return sorted(row["CartId"] for row in rows(tenant))
+
+
+def make_table(engine, tenant, **types):
+    """A tenant as an application made it: with barrow's types, but for these."""
+    usual = {column.name: column.type.compile(engine.dialect) for column in tenants.history().columns}
+    on_sqlite = engine.dialect.name == "sqlite"
+    usual["Id"] = "integer primary key" if on_sqlite else "serial primary key"
+    columns = ", ".join(f'"{name}" {kind}' for name, kind in (usual | types).items())
+    with engine.begin() as db:
+        if not on_sqlite:
+            db.exec_driver_sql(f"create schema {tenant}")
+        prefix = f'"{tenant}.' if on_sqlite else f'{tenant}."'
+        db.exec_driver_sql(f'create table {prefix}CartRecommendationsHistory" ({columns})')

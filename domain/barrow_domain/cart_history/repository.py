@@ -1,14 +1,24 @@
 """The tenants' history tables."""
 
-from datetime import UTC
+from datetime import UTC, datetime
+from typing import NamedTuple
+from uuid import uuid4
 
-from sqlalchemy import Connection, Insert
+from sqlalchemy import Connection, Insert, bindparam
 from sqlalchemy.exc import DBAPIError
 
+from barrow_domain import columns
 from barrow_domain.cart_history import tenants
 from barrow_domain.cart_history.saving import NotSaved, SaveHistory
+from barrow_domain.dialects import AnyText
 
 _SHOWN_CHARACTERS = 80
+
+
+class _Prepared(NamedTuple):
+    insert: Insert
+    options: dict[str, object]
+    needs_id: bool
 
 
 class HistoryTables:
@@ -16,23 +26,23 @@ class HistoryTables:
 
     def __init__(self) -> None:
         self._known: frozenset[str] = frozenset()
-        self._inserts: dict[str, tuple[Insert, dict[str, object]]] = {}
+        self._inserts: dict[str, _Prepared] = {}
 
     def add(self, db: Connection, command: SaveHistory) -> None:
         try:
-            insert, options = self._inserts.get(command.tenant) or self._prepare(db, command.tenant)
-            db.execute(insert, _row(command), execution_options=options)
+            insert, options, needs_id = self._inserts.get(command.tenant) or self._prepare(db, command.tenant)
+            row = _row(command) | {"new_id": str(uuid4())} if needs_id else _row(command)
+            db.execute(insert, row, execution_options=options)
         except DBAPIError as error:
+            self._inserts.pop(command.tenant, None)  # its table may have been altered
             raise NotSaved(str(error.orig).partition("\n")[0]) from error
-        except OverflowError:
-            raise NotSaved(f"Timestamp {command.timestamp} is out of range in UTC") from None
 
     def wait_for_no_table(self, db: Connection) -> None:
         """For the rest of this transaction, a table that is locked refuses its row."""
         if db.dialect.name == "postgresql":
             db.exec_driver_sql("set local lock_timeout = '50ms'")
 
-    def _prepare(self, db: Connection, tenant: str) -> tuple[Insert, dict[str, object]]:
+    def _prepare(self, db: Connection, tenant: str) -> _Prepared:
         if tenant not in self._known:
             self._known = frozenset(tenants.names(db))
             if tenant not in self._known:
@@ -40,7 +50,10 @@ class HistoryTables:
                     f"there is no tenant {tenant[:_SHOWN_CHARACTERS]!r}: `barrow tenant add` makes one"
                 )
         table, options = tenants.locate(db, tenant)
-        self._inserts[tenant] = prepared = table.insert().inline(), options
+        insert, its_id = table.insert().inline(), columns.read(db, tenants.qualified(db, tenant)).get("Id")
+        if needs_id := bool(its_id and its_id.holds_uuid and not its_id.has_default):
+            insert = insert.values(Id=bindparam("new_id", type_=AnyText()))
+        self._inserts[tenant] = prepared = _Prepared(insert, options, needs_id)
         return prepared
 
 
@@ -57,8 +70,16 @@ def _row(command: SaveHistory) -> dict[str, object]:
         "StatusCode": command.status_code,
         "DurationMs": command.duration_ms,
         "Message": _text(command.message),
-        "Timestamp": command.timestamp.astimezone(UTC),
+        "Timestamp": _in_utc(command.timestamp),
     }
+
+
+def _in_utc(moment: datetime) -> datetime:
+    """.NET's DateTime.MinValue or MaxValue, in a zone that takes it out of the range, stays at that end."""
+    try:
+        return moment.astimezone(UTC)
+    except OverflowError:
+        return (datetime.min if moment.year == 1 else datetime.max).replace(tzinfo=UTC)
 
 
 def _text(text: str | None) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.schema import CreateSchema
 
-from barrow_domain import migrations
+from barrow_domain import columns, migrations
 from barrow_domain.dialects import AnyText, Timestamp
 from barrow_domain.names import LONGEST_NAME, naming
 
@@ -67,10 +67,21 @@ def locate(db: sa.Connection, name: str) -> tuple[sa.Table, dict[str, object]]:
     return history(), {"schema_translate_map": {None: _quoted(name)}}
 
 
+def qualified(db: sa.Connection, name: str) -> sa.Table:
+    """The tenant's table under its full name, to look up in the catalog."""
+    table, options = locate(db, name)
+    return table.to_metadata(sa.MetaData(), schema=name) if options else table
+
+
+def wrong_types(db: sa.Connection, name: str) -> list[str]:
+    """The columns of the tenant's table that cannot take an event's values."""
+    return list(columns.wrong_types(db, qualified(db, name), write_only=True))
+
+
 @cache
 def history() -> sa.Table:
     """The table as it is in every tenant's schema."""
-    columns: list[sa.Column[Any]] = [
+    fields: list[sa.Column[Any]] = [
         sa.Column("Id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), sa.Identity(), primary_key=True),
         sa.Column(
             "RecommendationsId", sa.Uuid(as_uuid=False).with_variant(sa.Text, "sqlite"), nullable=False
@@ -87,7 +98,7 @@ def history() -> sa.Table:
         sa.Column("Message", AnyText),
         sa.Column("Timestamp", _ZonedTimestamp(), nullable=False),
     ]
-    return naming().table("CartRecommendationsHistory", *columns, per_tenant=True)
+    return naming().table("CartRecommendationsHistory", *fields, per_tenant=True)
 
 
 def _quoted(name: str) -> sa.quoted_name:

@@ -1,4 +1,5 @@
 from datetime import datetime
+from uuid import UUID
 
 import pytest
 
@@ -6,7 +7,7 @@ import barrow
 from barrow.pipelines.cart_history import CartEvent
 from barrow_domain.cart_history import saving, tenants
 from barrow_domain.cart_history.repository import HistoryTables
-from tests.support.cart_history import carts, event, rows
+from tests.support.cart_history import carts, event, make_table, rows
 
 ODD_NAMES = ["select", 'a"b', "a'; drop table x; --", "50%", "%s", ":Url", "a.b", "loja ação", "x" * 63]
 
@@ -80,3 +81,43 @@ def test_a_mebibyte_of_text_is_kept_whole(database):
     with barrow.transaction() as db:
         save(db, "store_a", Response="x" * 2**20, Message="")
     assert [(len(row["Response"]), row["Message"]) for row in rows("store_a")] == [(2**20, "")]
+
+
+@pytest.mark.parametrize(
+    ("zone", "written", "stored"),
+    [
+        ("Asia/Shanghai", "0001-01-01T00:00:00", datetime.min),
+        ("UTC", "0001-01-01T00:00:00+08:00", datetime.min),
+        ("Etc/GMT+5", "0001-01-01T00:00:00", datetime(1, 1, 1, 5)),
+        ("America/New_York", "9999-12-31T23:59:59.9999999", datetime.max),
+        ("UTC", "9999-12-31T23:59:59.9999999-03:00", datetime.max),
+        ("UTC", "9999-12-31T23:59:59.9999999Z", datetime.max),
+        ("Asia/Shanghai", "9999-12-31T23:59:59.9999999", datetime.max.replace(hour=15)),
+    ],
+)
+def test_a_time_at_either_end_of_the_range_is_stored(database, monkeypatch, zone, written, stored):
+    monkeypatch.setenv("BARROW_TIME_ZONE", zone)
+    add("store_a")
+    with barrow.transaction() as db:
+        assert save(db, "store_a", Timestamp=written) == saving.Result()
+    assert [row["Timestamp"].replace(tzinfo=None) for row in rows("store_a")] == [stored]
+
+
+@pytest.mark.parametrize("kind", ["uuid primary key", "varchar(36) primary key", "text not null"])
+def test_barrow_makes_an_id_that_is_a_uuid_with_no_default(database, kind):
+    make_table(database, "shop", Id=kind)
+    repository = HistoryTables()
+    with barrow.transaction() as db:
+        assert [save(db, "shop", cart, repository).error for cart in (1, 2)] == [None, None]
+        assert tenants.wrong_types(db, "shop") == []
+    assert len({UUID(str(row["Id"])) for row in rows("shop")}) == 2
+
+
+def test_an_ids_own_default_is_used_and_its_removal_needs_no_restart(postgres):
+    make_table(postgres, "shop", Id=f"uuid primary key default '{UUID(int=7)}'")
+    repository = HistoryTables()
+    with postgres.connect().execution_options(isolation_level="AUTOCOMMIT") as db:
+        save(db, "shop", 1, repository)
+        db.exec_driver_sql('alter table shop."CartRecommendationsHistory" alter "Id" drop default')
+        assert [save(db, "shop", 2, repository).is_valid for _ in range(2)] == [False, True]
+    assert [row["Id"] for row in rows("shop") if row["CartId"] == 1] == [UUID(int=7)]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from barrow.pipelines import cart_history
-from tests.support.cart_history import carts, event, rows
+from tests.support.cart_history import carts, event, make_table, rows
 from tests.support.sqs_front import Front, error
 from tests.support.waiting import eventually
 
@@ -82,6 +82,22 @@ def test_in_a_mixed_batch_exactly_the_saved_messages_are_deleted(database, queue
     cart_history.build().source.remove_dead(list(dead().values()), replay=False)
     eventually(lambda: queue.length() == 0)
     assert (dead(), carts("store_b"), worker.stop()) == ({}, [2], 0)
+
+
+def test_a_tenants_wrong_table_is_named_at_start_and_stops_no_other(postgres, queue, start, spawn):
+    make_table(postgres, "wrong", CustomerId="uuid")
+    make_table(postgres, "right_", Id="uuid primary key")
+    refused, _ = queue.send(event("wrong"), event("right_"))
+    problem = "wrong.CartRecommendationsHistory.CustomerId is uuid, but has to be a number"
+
+    start().wait_for_log("a tenant's table has wrong types", tenant="wrong", error=problem)
+    eventually(lambda: carts("right_") == [1] and dead().keys() == {refused})
+
+    doctor = spawn("barrow", "doctor")
+    assert doctor.wait() == 1
+    assert [line for line in doctor.output.splitlines() if "FAIL" in line] == [
+        f"FAIL  cart-history: {problem}"
+    ]
 
 
 def test_a_kill_between_commit_and_delete_leaves_one_row(database, queue, add_tenants, start, front):

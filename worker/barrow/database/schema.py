@@ -1,4 +1,4 @@
-"""Checking that the tables a pipeline needs are there."""
+"""Checking that the tables a pipeline needs are there, and can work."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -11,12 +11,15 @@ _BUSINESS_FIX = "`barrow migrate --app-tables` creates missing tables, and BARRO
 
 
 def require_tables(db: Connection, tables: Iterable[Table]) -> None:
-    """Raise one error that names every missing table and column."""
+    """Raise one error that names every missing table and column, or else every column of a wrong type."""
     missing = {table: list(_missing(db, table)) for table in tables}
     if problems := [problem for problems in missing.values() for problem in problems]:
         only_ours = all(table.name.startswith("barrow_") for table in missing if missing[table])
         fix = "run `barrow migrate`" if only_ours else _BUSINESS_FIX
         raise ConfigError(f"the database lacks {', '.join(problems)}; {fix}")
+    checked = [table for table in missing if "wrong_types" in table.info]
+    if problems := [problem for table in checked for problem in table.info["wrong_types"](db, table)]:
+        raise ConfigError(f"{'; '.join(problems)}: alter the column, or name another in BARROW_TABLES")
 
 
 def _missing(db: Connection, table: Table) -> Iterator[str]:

@@ -1,17 +1,17 @@
 """Whether the database can be reached, and has the tables that a pipeline needs."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, MetaData, Table, func, inspect, select
+from sqlalchemy import Connection, Table, func, select
 
 from barrow.database import database
 from barrow.database.schema import require_tables
 from barrow.doctor.findings import Finding, Level, guarded
 from barrow.engine.pipeline import Pipeline
 from barrow.errors import Unavailable
-from barrow_domain import migrations
+from barrow_domain import columns, migrations
 from barrow_domain.cart_history import tenants
 
 _LOCK_SECONDS = 5
@@ -60,30 +60,28 @@ def _revision(current: str | None, known: list[str]) -> Finding:
 def _examine_tenants(db: Connection) -> Iterator[Finding]:
     def examine_tenant() -> Iterator[Finding]:
         require_tables(db, [table])
-        yield from _examine_table(db, table, ("INSERT",))
+        yield from (Finding(Level.FAIL, problem) for problem in tenants.wrong_types(db, name))
+        yield from _examine_table(db, table, ("INSERT",), supplied=table.c.keys())
 
     if not (names := tenants.names(db)):
         yield Finding(Level.WARN, "there is no tenant yet: `barrow tenant add` makes one")
     for name in names:
-        table, _ = tenants.locate(db, name)
-        if db.dialect.name == "postgresql":
-            table = table.to_metadata(MetaData(), schema=name)
+        table = tenants.qualified(db, name)
         yield from guarded(examine_tenant)
 
 
-def _examine_table(db: Connection, table: Table, rights: tuple[str, ...] = ()) -> Iterator[Finding]:
+def _examine_table(
+    db: Connection, table: Table, rights: tuple[str, ...] = (), supplied: Collection[str] = ()
+) -> Iterator[Finding]:
     is_ours = table.name.startswith("barrow_")
     if lacking := _lacking(db, table, rights or (_ALL_RIGHTS if is_ours else ("SELECT", "INSERT"))):
         yield Finding(Level.FAIL, f"the user may not {', '.join(lacking)} on {table.fullname}: grant that")
-    known = {column.name.lower() for column in table.columns}
-    for column in inspect(db).get_columns(table.name, table.schema):
-        fills_itself = any(map(column.get, ("nullable", "default", "identity", "computed", "primary_key")))
-        if column["name"].lower() not in known and not fills_itself:
-            yield Finding(
-                Level.WARN,
-                f"barrow cannot add a row to {table.fullname}: give its column {column['name']} a default,"
-                " or allow NULL",
-            )
+    supplied = supplied or [each.key for each in table.c if is_ours or each is not table.autoincrement_column]
+    for key, column in columns.read(db, table).items():
+        if column.needs_value and key not in supplied:
+            fix = "a default" if key in table.c else "a default, or allow NULL"
+            text = f"barrow cannot add a row to {table.fullname}: give its column {column.name} {fix}"
+            yield Finding(Level.WARN, text)
 
 
 def _lacking(db: Connection, table: Table, rights: tuple[str, ...]) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Annotated
 from uuid import UUID
 
 import msgspec
+import structlog
 from sqlalchemy import Connection
 
 import barrow
@@ -17,6 +18,8 @@ from barrow_domain.cart_history.repository import HistoryTables
 QUEUE_VARIABLE = "AWS_SQS_CART_RECOMMENDATION_HISTORY_FIFO"
 
 _BATCH = 10
+
+log = structlog.get_logger()
 
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
 Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
@@ -48,6 +51,13 @@ def build() -> barrow.Pipeline[CartEvent]:
     return _build(barrow.settings(), f"{queue.removesuffix('.fifo')}.fifo")
 
 
+def _check_tenants(db: Connection) -> None:
+    """It refuses nothing, since one tenant's table must not stop the others."""
+    for name in tenants.names(db):
+        if problems := tenants.wrong_types(db, name):
+            log.error("a tenant's table has wrong types", tenant=name, error="; ".join(problems))
+
+
 @lru_cache(maxsize=1)
 def _build(settings: Settings, queue: str) -> barrow.Pipeline[CartEvent]:
     source = barrow.Sqs(
@@ -63,6 +73,7 @@ def _build(settings: Settings, queue: str) -> barrow.Pipeline[CartEvent]:
         size=_BATCH,
         concurrency=settings.cart_concurrency,
         retry=barrow.Backoff(),
+        on_start=_check_tenants,
         log_fields=lambda event: {"RecommendationsId": str(event.recommendations_id)},
     )
     def save(jobs: list[barrow.Job[CartEvent]], db: Connection) -> None:
