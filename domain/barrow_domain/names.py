@@ -6,7 +6,7 @@ The variable is read here, when a table is first defined, so that no code can ge
 import difflib
 import os
 from collections.abc import Collection, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,9 @@ class Naming:
         if name.lower().startswith("barrow_"):
             raise self._mistake(f"{default}.table is {name}, but names that begin with barrow_ are barrow's")
         schema = names.get("schema", self._schema) if self._has_schemas and not per_tenant else None
-        return Table(name, MetaData(), *columns, schema=schema, info={"wrong_types": wrong_types}, **options)
+        # A tenant's table is a log, which barrow never reads.
+        info = {"wrong_types": partial(wrong_types, write_only=per_tenant)}
+        return Table(name, MetaData(), *columns, schema=schema, info=info, **options)
 
     def _by_known_key(self, given: Mapping[str, Any], known: Collection[str], place: str) -> dict[str, Any]:
         by_fold = {_fold(key): key for key in known}

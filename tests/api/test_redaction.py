@@ -99,8 +99,17 @@ def test_a_secret_is_not_cut_in_two_with_a_long_error():
 
 @pytest.mark.parametrize(
     "piece",
-    ["x", "://", "://a:", "://a:b/", "password", "pwd='", "pwd=\\'", ")=(", "Key (a)=(", "[parameters: ]x"]
-    + [
+    [
+        "x",
+        "://",
+        "://a:",
+        "://a:b/",
+        "password",
+        "pwd='",
+        "pwd=\\'",
+        ")=(",
+        "Key (a)=(",
+        "[parameters: ]x",
         " […] ",
         " […] )",
         "\n ",

@@ -99,7 +99,8 @@ def test_an_id_that_a_trigger_fills_is_not_called_wrong(postgres):
     with postgres.begin() as db:
         assert len(tenants.wrong_types(db, "shop")) == 1
         db.exec_driver_sql(
-            """create function fill() returns trigger language plpgsql as 'begin new."Id" = 1; return new; end';
+            """create function fill() returns trigger language plpgsql
+            as 'begin new."Id" = 1; return new; end';
             create trigger fill before insert on shop."CartRecommendationsHistory"
             for each row execute function fill()"""
         )

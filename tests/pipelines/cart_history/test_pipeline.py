@@ -95,9 +95,8 @@ def test_a_tenants_wrong_table_is_named_at_start_and_stops_no_other(postgres, qu
 
     doctor = spawn("barrow", "doctor")
     assert doctor.wait() == 1
-    assert [line for line in doctor.output.splitlines() if "FAIL" in line] == [
-        f"FAIL  cart-history: {problem}"
-    ]
+    (failure,) = [line for line in doctor.output.splitlines() if "FAIL" in line]
+    assert problem in failure
 
 
 def test_a_kill_between_commit_and_delete_leaves_one_row(database, queue, add_tenants, start, front):

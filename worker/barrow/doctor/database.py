@@ -60,7 +60,6 @@ def _revision(current: str | None, known: list[str]) -> Finding:
 def _examine_tenants(db: Connection) -> Iterator[Finding]:
     def examine_tenant() -> Iterator[Finding]:
         require_tables(db, [table])
-        yield from (Finding(Level.FAIL, problem) for problem in tenants.wrong_types(db, name))
         yield from _examine_table(db, table, ("INSERT",), supplied=table.c.keys())
 
     if not (names := tenants.names(db)):
