@@ -27,7 +27,7 @@ def charge(job: barrow.Job[Order]) -> None:
 
 payments = barrow.pipeline(barrow.RedisList("payments"), name="payments")(charge)
 invoices = barrow.pipeline(barrow.Asynq("billing", "invoice:send"), name="invoices")(charge)
-refunds = barrow.pipeline(barrow.Sqs(REFUNDS_QUEUE), name="refunds")(charge)
+refunds = barrow.pipeline(barrow.Sqs(REFUNDS_QUEUE, ordered=False), name="refunds")(charge)
 unserved = barrow.pipeline(barrow.RedisList("unserved"), name="unserved")(charge)
 
 

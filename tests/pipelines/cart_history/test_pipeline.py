@@ -84,7 +84,7 @@ def test_in_a_mixed_batch_exactly_the_saved_messages_are_deleted(database, queue
     assert (dead(), carts("store_b"), worker.stop()) == ({}, [2], 0)
 
 
-def test_a_tenants_wrong_table_is_named_at_start_and_stops_no_other(postgres, queue, start, spawn):
+def test_a_tenants_wrong_table_is_named_at_start_and_stops_no_other(postgres, redis, queue, start, spawn):
     make_table(postgres, "wrong", CustomerId="uuid")
     make_table(postgres, "right_", Id="uuid primary key")
     refused, _ = queue.send(event("wrong"), event("right_"))
