@@ -95,7 +95,7 @@ def _sum_up(category: Category, answers: Mapping[int, int], max_answer: int) -> 
     points = sum([answers.get(question, 0) for question in category.questions])
     most = len(category.questions) * max_answer
     hundredths = (2 * 10_000 * points + most) // (2 * most)  # a half rounds up
-    return points, most, hundredths / 100
+    return points, most, int(hundredths) / 100
 
 
 def _stars(percentage: float) -> int:
@@ -117,19 +117,21 @@ def _statements() -> _Statements:
         rows,
         record_id=BigInteger,
         category_id=BigInteger,
-        score=BigInteger,
+        score=Numeric,
         max_score=BigInteger,
         percentage=Numeric,
         rank=Integer,
         star_level=Integer,
     )
     texts = rows_in(rows, record_id=BigInteger, category_id=BigInteger, category_name=Text, conclusion=Text)
-    answered = (records.c.id, records.c.assessment_type_id, answers.c.question_id, answers.c.answer_value)
+    ids = [
+        cast(each, BigInteger) for each in (records.c.id, records.c.assessment_type_id, answers.c.question_id)
+    ]
     statements = (
         select(cast(definitions.c.assessment_type_id, BigInteger), cast(definitions.c.document, Text)).where(
             definitions.c.assessment_type_id.in_(select(records.c.assessment_type_id).where(chosen))
         ),
-        select(*(cast(column, BigInteger) for column in answered))
+        select(*ids, cast(answers.c.answer_value, Numeric(asdecimal=False)))
         .outerjoin_from(records, answers, answers.c.record_id == records.c.id)
         .where(chosen),
         insert(results).from_select(marks.selected_columns.keys(), marks),
