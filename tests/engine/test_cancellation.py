@@ -116,10 +116,10 @@ async def test_shutdown_hands_back_the_job_without_spending_an_attempt():
 async def test_an_outcome_is_stored_during_the_drain_although_the_store_was_down_at_first(monkeypatch):
     settle = MemoryConsumer.settle
 
-    async def settle_from_ten_seconds(self, outcomes, room):
+    async def settle_from_ten_seconds(self, outcomes):
         if trio.current_time() < 10:
             raise barrow.Unavailable("memory", "restarting")
-        return await settle(self, outcomes, room)
+        await settle(self, outcomes)
 
     monkeypatch.setattr(MemoryConsumer, "settle", settle_from_ten_seconds)
 

@@ -72,10 +72,10 @@ async def test_one_job_at_a_time_keeps_the_queues_order_although_claims_are_hand
 async def test_a_queue_that_is_far_away_is_claimed_from_further_ahead(monkeypatch):
     settle, batches = MemoryConsumer.settle, []
 
-    async def settle_far_away(consumer, outcomes, room):
+    async def settle_far_away(consumer, outcomes):
         batches.append(len(outcomes))
         await anyio.sleep(0.1)
-        return await settle(consumer, outcomes, room)
+        await settle(consumer, outcomes)
 
     monkeypatch.setattr(MemoryConsumer, "settle", settle_far_away)
 

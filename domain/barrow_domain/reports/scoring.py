@@ -132,7 +132,9 @@ def _statements() -> _Statements:
             definitions.c.assessment_type_id.in_(select(records.c.assessment_type_id).where(chosen))
         ),
         select(*ids, cast(answers.c.answer_value, Numeric(asdecimal=False)))
-        .outerjoin_from(records, answers, answers.c.record_id == records.c.id)
+        .outerjoin_from(
+            records, answers, (answers.c.record_id == records.c.id) & among_records(answers.c.record_id)
+        )
         .where(chosen),
         insert(results).from_select(marks.selected_columns.keys(), marks),
         insert(conclusions).from_select(texts.selected_columns.keys(), texts),

@@ -14,7 +14,7 @@ from barrow.engine.jobs import Claim, current_pipeline
 from barrow.engine.outages import outlast
 from barrow.engine.outcomes import DONE
 from barrow.engine.pipeline import Pipeline
-from barrow.engine.quarantine import Quarantine, first_suspect
+from barrow.engine.quarantine import Quarantine
 from barrow.engine.review import review
 from barrow.engine.shutdown import Shutdown, unless
 from barrow.engine.source import Consumer
@@ -40,7 +40,11 @@ async def consume(
             return
         consumer = pipeline.source.consumer()
         holdings = vitals.holdings = Holdings(
-            pipeline.concurrency, pipeline.slot_size, pipeline.claim_ahead, pipeline.max_jobs
+            pipeline.concurrency,
+            pipeline.slot_size,
+            pipeline.claim_ahead,
+            pipeline.max_jobs,
+            consumer.exchange,
         )
         quarantine.enrol(holdings)
 
@@ -83,7 +87,7 @@ async def receive(
     async def claim(limit: int) -> list[Claim]:
         ask = partial(vitals.timing, "receiver", partial(consumer.receive, limit))
         claims = await outlast(ask, pipeline.error_pause)
-        vitals.count_claims(claims)
+        vitals.recovered += len([claim for claim in claims if claim.crashes])
         return claims
 
     while True:
@@ -92,20 +96,15 @@ async def receive(
 
 
 async def settle(consumer: Consumer, holdings: Holdings, vitals: Vitals) -> None:
-    """Store whatever has ended, and claim what that makes room for, in one round trip."""
+    """Store whatever has ended, in one round trip."""
     verbose = setting("log_level") == "debug"
     while True:
-        outcomes, released_before = await holdings.outcomes(), vitals.outcomes["released"]
-        room = holdings.room_after(len(outcomes))
-        claims = await outlast(partial(vitals.timing, "settler", partial(consumer.settle, outcomes, room)))
+        (outcomes, stored), released_before = await holdings.outcomes(), vitals.outcomes["released"]
+        if outcomes:
+            await outlast(partial(vitals.timing, "settler", partial(consumer.settle, outcomes)))
+        outcomes += stored
         vitals.count(outcomes, take_all(holdings.durations), sum(take_all(holdings.duplicates)))
         holdings.settled(outcomes, handed_back=vitals.outcomes["released"] - released_before)
-        if first_suspect(claims):  # those are the receiver's business
-            holdings.hold(claims)
-            holdings.hand_back(claims)
-        elif room:
-            vitals.count_claims(claims)
-            holdings.admit(claims)
         if verbose:
             for claim in [claim for claim, outcome in outcomes if outcome is DONE]:
                 log.debug("job done", id=claim.id, attempt=claim.attempt)

@@ -3,14 +3,14 @@
     receiver → backlog → running → failures → outcomes → settler
                                  ↘__________↗
 
-Handlers' threads call `start`, `finish` and `fail` too. That needs no lock, since each step is one atomic
+Handlers' threads call `start`, `finish…` and `fail` too. That needs no lock, since each step is one atomic
 operation on a deque, dict or list: whoever takes a claim out of `running` is the one who ends it.
 """
 
 import math
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
@@ -21,9 +21,10 @@ from barrow.database.transactions import Owner
 from barrow.engine.bell import Bell
 from barrow.engine.jobs import Claim
 from barrow.engine.outcomes import DONE, RELEASED, Outcome
-from barrow.errors import Disrupted
+from barrow.errors import Disrupted, Unavailable
 
 T = TypeVar("T")
+Outcomes = list[tuple[Claim, Outcome]]
 
 _AHEAD_SECONDS, _LONGEST_AHEAD_SECONDS = 0.04, 0.25
 _AHEAD_ROUND_TRIPS = 4
@@ -61,7 +62,14 @@ class Rerun(Exception):
 
 
 class Holdings:
-    def __init__(self, slots: int, slot_size: int, claim_ahead: bool, max_jobs: int | None) -> None:
+    def __init__(
+        self,
+        slots: int,
+        slot_size: int,
+        claim_ahead: bool,
+        max_jobs: int | None,
+        exchange: Callable[[Outcomes], list[Claim] | None],
+    ) -> None:
         self.backlog: deque[Claim] = deque()
         self.running: dict[Claim, Slot] = {}
         self.stuck: set[Slot] = set()  # their jobs were given up, but their handlers have not returned
@@ -69,7 +77,10 @@ class Holdings:
         self.durations: list[float] = []
         self.duplicates: list[int] = []  # how many jobs each transaction skipped, since they had written
         self._failures: list[tuple[Claim, BaseException]] = []
-        self._outcomes: list[tuple[Claim, Outcome]] = []
+        self._outcomes: Outcomes = []
+        self._exchange = exchange
+        # What threads have settled, what they claimed in return, and whether they kept it.
+        self._exchanges: list[tuple[Outcomes, list[Claim], bool]] = []
         self._slots, self._slot_size = slots, slot_size
         most_ahead = _MOST_AHEAD if slot_size == 1 else _MOST_AHEAD_OF_BATCHES
         self._most_ahead = most_ahead if claim_ahead else 0
@@ -77,7 +88,6 @@ class Holdings:
         self._bytes = self._closings = 0
         # To keep the queue's order, claiming and handing back never overlap.
         self._receiving, self._returning = False, 0
-        self._receiver_waits = False  # for room
         self._recent, self._recent_at = 0.0, anyio.current_time()
         self._settling_since = self._round_trip = 0.0
         self._arrived = Bell()
@@ -89,19 +99,9 @@ class Holdings:
 
     async def room(self) -> int:
         """Wait until more can be claimed, and say how many."""
-        self._receiver_waits = True
-        try:
-            await self.changed.until(lambda: not self._receiving and self._room() > 0)
-        finally:
-            self._receiver_waits = False
+        await self.changed.until(lambda: self._room() > 0)
         self._receiving = True
         return max(1, self._room())
-
-    def room_after(self, settling: int) -> int:
-        """How many the settler may claim in its own round trip, which spares the receiver one."""
-        room = max(0, self._room(settling)) if self._receiver_waits else 0
-        self._receiving |= room > 0
-        return room
 
     def admit(self, claims: list[Claim]) -> None:
         self.hold(claims)
@@ -113,8 +113,7 @@ class Holdings:
 
     def hold(self, claims: list[Claim]) -> None:
         self._receiving = False
-        self.held += len(claims)
-        self._bytes += sum([len(claim.body) for claim in claims])
+        self._count_in(claims)
         self.changed.ring()
 
     def hand_back(self, claims: list[Claim]) -> None:
@@ -149,14 +148,18 @@ class Holdings:
     async def until_empty(self) -> None:
         await self.changed.until(lambda: self.held == 0)
 
-    def _room(self, settling: int = 0) -> int:
+    def _count_in(self, claims: list[Claim]) -> None:
+        self.held += len(claims)
+        self._bytes += sum([len(claim.body) for claim in claims])
+
+    def _room(self) -> int:
         if self._closings or self._returning or (self._bytes > _MOST_BYTES and self.backlog):
             return 0
-        return self._wanted(settling) - self.held + settling
+        return self._wanted() - self.held
 
-    def _wanted(self, settling: int = 0) -> int:
+    def _wanted(self) -> int:
         """Enough to fill the slots, and as many more as have finished in the last few milliseconds."""
-        ahead = min(int(self._recently_done()) + settling, self._most_ahead)
+        ahead = min(int(self._recently_done()), self._most_ahead)
         return min((self._slots - len(self.stuck)) * self._slot_size + ahead, self._max_jobs)
 
     def _recently_done(self) -> float:
@@ -182,6 +185,24 @@ class Holdings:
         if self.running.pop(claim, None):
             claim.job = None  # its message need not wait for the settler
             self._outcomes.append((claim, DONE))
+
+    def finish_and_claim(self, claims: list[Claim]) -> None:
+        """For a thread. If it could only wait for the settler and the receiver, it does their round trip.
+
+        That doubles the speed of serial reports, since each hop between threads costs as much as a query.
+        """
+        done: Outcomes = [(claim, DONE) for claim in claims if self.running.pop(claim, None)]
+        arrived = None
+        if not (self.backlog or self._most_ahead or self._receiving or self._closings or self._returning):
+            with suppress(Unavailable):  # the settler will wait it out
+                arrived = self._exchange(done)
+        if arrived is None:
+            self._outcomes.extend(done)
+        elif any(claim.crashes for claim in arrived):  # the receiver has to screen those
+            self._exchanges.append((done, arrived, False))
+        else:
+            self._exchanges.append((done, arrived, True))
+            self.backlog.extend(arrived)
 
     def fail(self, claim: Claim, error: BaseException) -> bool:
         """False if somebody else has ended it."""
@@ -228,14 +249,21 @@ class Holdings:
         self._outcomes.append((claim, outcome))
         self.ended.ring()
 
-    async def outcomes(self) -> list[tuple[Claim, Outcome]]:
-        await self.ended.until(lambda: self._outcomes)
+    async def outcomes(self) -> tuple[Outcomes, Outcomes]:
+        """Those that have to be stored, and those that threads have stored already."""
+        await self.ended.until(lambda: self._outcomes or self._exchanges)
         if len(self.backlog) > _DEEP_BACKLOG:  # no runner is short of work, so one round trip can serve more
             await anyio.sleep(_GATHER_SECONDS)
         self._settling_since = anyio.current_time()
-        return take_all(self._outcomes)
+        outcomes, stored = take_all(self._outcomes), []
+        for done, arrived, kept in take_all(self._exchanges):
+            stored += done
+            self._count_in(arrived)
+            if not kept:
+                self.hand_back(arrived)
+        return outcomes, stored
 
-    def settled(self, outcomes: list[tuple[Claim, Outcome]], handed_back: int) -> None:
+    def settled(self, outcomes: Outcomes, handed_back: int) -> None:
         self.held -= len(outcomes)
         self._returning -= handed_back
         self._bytes -= sum([len(claim.body) for claim, _ in outcomes])

@@ -35,10 +35,10 @@ class Quarantine:
         self, claims: list[Claim], holdings: Holdings, receive: Callable[[int], Awaitable[list[Claim]]]
     ) -> list[Claim]:
         """Run the suspects among these claims and those that follow, and return the first harmless ones."""
-        if self._closings or not first_suspect(claims):  # closed holdings will hand them back
+        if self._closings or not _first_suspect(claims):  # closed holdings will hand them back
             return claims
         with self._closed_but(holdings):
-            while suspect := first_suspect(claims):
+            while suspect := _first_suspect(claims):
                 claims.remove(suspect)
                 holdings.hold(claims)
                 holdings.hand_back(claims)
@@ -73,7 +73,7 @@ class Quarantine:
                 self._closings = None
 
 
-def first_suspect(claims: list[Claim]) -> Claim | None:
+def _first_suspect(claims: list[Claim]) -> Claim | None:
     for claim in claims:
         if claim.crashes >= SUSPECT_CRASHES:
             return claim

@@ -121,11 +121,11 @@ class Consumer(Protocol):
     async def receive(self, limit: int) -> list[Claim]:
         """Claim up to `limit` messages, waiting briefly if there is none. Cancelling it loses nothing."""
 
-    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]], room: int = 0) -> list[Claim]:
-        """Store the outcomes, except those of claims that were lost.
+    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
+        """Store the outcomes, except those of claims that were lost."""
 
-        If it can in the same round trip, it also claims up to `room` messages. No `receive` runs meanwhile.
-        """
+    def exchange(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> list[Claim] | None:
+        """`settle`, and claim up to as many, in one round trip. None if it cannot. This call blocks."""
 
     async def keep_alive(self) -> None:
         """Keep this worker's claims, until cancelled, even while the event loop is blocked."""

@@ -34,9 +34,6 @@ class Vitals:
         finally:
             del self.calling_since[role]
 
-    def count_claims(self, claims: list[Claim]) -> None:
-        self.recovered += len([claim for claim in claims if claim.crashes])
-
     def count(
         self, outcomes: Sequence[tuple[Claim, Outcome]], durations: list[float], duplicates: int
     ) -> None:

@@ -77,8 +77,7 @@ class Turn:
                     self._put_back_upcoming()
                     self._blame(batch.claims, error)
                     return
-                for claim in batch.claims:
-                    self._holdings.finish(claim)
+                self._holdings.finish_and_claim(batch.claims)
 
     def _next_batch(self) -> Batch | None:
         if self._slot.interrupted:

@@ -157,7 +157,7 @@ class MemoryConsumer:
             claims.append(Claim(entry.id, entry.body, self._name, number, entry.attempt, entry.crashes))
         return claims
 
-    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]], room: int = 0) -> list[Claim]:
+    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
         queue = self._queue
         await anyio.lowlevel.checkpoint()
         for claim, outcome in sorted(outcomes, key=lambda pair: -pair[0].receipt):
@@ -173,7 +173,9 @@ class MemoryConsumer:
                 case Released():
                     queue.waiting.appendleft(entry)
                     queue.changed.ring()
-        return []
+
+    def exchange(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
+        """It has no round trips to save."""
 
     async def keep_alive(self) -> None:
         while True:

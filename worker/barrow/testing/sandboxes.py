@@ -138,9 +138,8 @@ class _Queue(Memory):
 
 
 class _DoomedConsumer(MemoryConsumer):
-    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]], room: int = 0) -> list[Claim]:
+    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
         await trio.lowlevel.checkpoint()
-        return []
 
     async def leave(self) -> None:
         self._queue.dismiss(self._name, crashed=True)

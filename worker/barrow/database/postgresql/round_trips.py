@@ -87,10 +87,10 @@ class RoundTrips:
         if results[-1].status in (_FAILED, _SKIPPED):
             position = [result.status for result in results].index(_FAILED)
             if required is None or position < required:
-                error = self._error(results[position])
-                if isinstance(error, psycopg.errors.InvalidSqlStatementName):  # a handler ran DEALLOCATE
-                    raise self._abandon(error)
-                raise _wrap(error, commands[position][0].text)
+                cause = self._error(results[position])
+                if isinstance(cause, psycopg.errors.InvalidSqlStatementName):  # a handler ran DEALLOCATE
+                    raise self._abandon(cause)
+                raise _wrap(cause, commands[position][0].text)
             del results[position:]
         return results
 

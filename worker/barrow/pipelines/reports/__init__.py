@@ -50,6 +50,7 @@ def _build(settings: Settings) -> barrow.Pipeline[ReportMessage]:
     options: dict[str, Any] = {
         "name": "reports",
         "concurrency": settings.report_concurrency,
+        "claim_ahead": False,
         "max_jobs": settings.report_concurrency,
         "error_pause": 5,
         "timeout": settings.report_timeout_seconds,

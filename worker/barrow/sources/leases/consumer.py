@@ -60,6 +60,7 @@ class LeasedConsumer(ABC):
         self._lease_ms = round(setting("lease_seconds") * 1000)
         self._member: Membership | None = None
         self._joining = threading.Lock()
+        self._claiming = threading.Lock()
         self._settling = threading.Lock()
         self._left = False
         self._fenced: set[bytes] = set()
@@ -67,8 +68,16 @@ class LeasedConsumer(ABC):
     async def receive(self, limit: int) -> list[Claim]:
         return await in_thread(self._receive, limit)
 
-    async def settle(self, outcomes: Outcomes, room: int = 0) -> list[Claim]:
-        return await in_thread(self._settle, outcomes, room)
+    async def settle(self, outcomes: Outcomes) -> None:
+        await in_thread(self._settle, outcomes)
+
+    def exchange(self, outcomes: Outcomes) -> list[Claim] | None:
+        if not self._claiming.acquire(blocking=False):
+            return None
+        try:
+            return self._settle(outcomes, room=len(outcomes))
+        finally:
+            self._claiming.release()
 
     async def keep_alive(self) -> None:
         with redis.connect() as server:
@@ -95,6 +104,10 @@ class LeasedConsumer(ABC):
         """The arguments of settle.lua, for those that were claimed under this name."""
 
     def _receive(self, limit: int) -> list[Claim]:
+        with self._claiming:  # claims are numbered, so one call at a time
+            return self._claim(limit)
+
+    def _claim(self, limit: int) -> list[Claim]:
         with redis.reaching(key=self._key) as server:
             member = self._join(server)
             arguments = (*member.standing, limit, MAX_MESSAGE_BYTES)

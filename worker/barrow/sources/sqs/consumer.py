@@ -72,14 +72,16 @@ class SqsConsumer:
         self._claimed.update(taken)
         return [Claim(each.id, each.body, self._name, each, each.attempt, each.crashes) for each in taken]
 
-    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]], room: int = 0) -> list[Claim]:
+    async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
         for claim, outcome in outcomes:
             claim.receipt.attempt = claim.attempt
             self._conclude(claim.receipt, outcome)
         await self._report()
         self._settlements += 1
         self._changed.ring()
-        return []
+
+    def exchange(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
+        """SQS has no call that both deletes and receives."""
 
     async def keep_alive(self) -> None:
         async with anyio.create_task_group() as tasks:
