@@ -1,39 +1,47 @@
 """How many of a pipeline's threads may run transactions at once."""
 
-import math
+from time import perf_counter
 
-import anyio
+from barrow.engine.holdings import Holdings, Slot, take_all
 
-from barrow.engine.holdings import Holdings, Slot
-
-_GROWTH_SECONDS = 0.02
+_HARMLESS = 16  # so many threads cost next to nothing
+# Between these shares of a core, the threads keep the GIL busy. Above them, they evidently do not need it.
+_BUSY, _BEYOND_THE_GIL = 0.6, 1.5
 
 
 class TransactionLimiter:
-    """On SQLite one. Elsewhere all, but a serialization failure halves the number, which then grows back."""
+    """On SQLite one. Elsewhere as many as keep the process busy, and fewer after a serialization failure.
+
+    More threads would only queue for the GIL: 128 of them run quick jobs at half the speed of 16.
+    """
 
     def __init__(self, holdings: Holdings, single_writer: bool) -> None:
+        self.open: set[Slot] = set()
+        self.cpu_seconds: list[float] = []  # threads add what each transaction took
         self._holdings, self._single_writer = holdings, single_writer
-        self._open: set[Slot] = set()
-        self._lowered_to, self._lowered_at = math.inf, 0.0
+        self._limit = 1 if single_writer else _HARMLESS
+        self._adjusted_at = perf_counter()
 
     async def acquire(self, slot: Slot) -> None:
-        while not self._has_room():
-            with anyio.move_on_after(math.inf if self._single_writer else _GROWTH_SECONDS):
-                await self._holdings.changed.until(self._has_room)
-        self._open.add(slot)
+        await self._holdings.changed.until(lambda: self._in_use() < self._limit)
+        self.open.add(slot)
+        self._holdings.changed.ring()
 
     def release(self, slot: Slot, *, conflicted: bool) -> None:
         if conflicted:
-            self._lowered_to = max(1, min(self._limit(), len(self._open)) / 2)
-            self._lowered_at = anyio.current_time()
-        self._open.remove(slot)
+            self._limit = max(1, min(self._limit, self._in_use()) // 2)
+        self.open.remove(slot)
         self._holdings.changed.ring()
 
-    def _has_room(self) -> bool:
-        return len(self._open - self._holdings.stuck) + 1 <= self._limit()
+    def adjust(self) -> None:
+        """Call this every so often while transactions run."""
+        since, self._adjusted_at = self._adjusted_at, perf_counter()
+        load = sum(take_all(self.cpu_seconds)) / (self._adjusted_at - since)
+        if self._limit > _HARMLESS and _BUSY < load < _BEYOND_THE_GIL:
+            self._limit = max(_HARMLESS, self._limit * 3 // 4)
+        elif self._in_use() >= self._limit and not self._single_writer:
+            self._limit += 1 + self._limit // 4
+            self._holdings.changed.ring()
 
-    def _limit(self) -> float:
-        if self._single_writer:
-            return 1
-        return self._lowered_to + (anyio.current_time() - self._lowered_at) / _GROWTH_SECONDS
+    def _in_use(self) -> int:
+        return len(self.open - self._holdings.stuck)

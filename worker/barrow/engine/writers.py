@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from contextvars import Context, copy_context
 from dataclasses import dataclass, replace
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any
 
+import anyio
 from msgspec import Struct
 from sqlalchemy import Connection
 
@@ -24,7 +25,8 @@ from barrow.engine.runners import call_plain, take_turns
 from barrow.engine.threads import in_thread
 from barrow.errors import Busy, Conflict, Unavailable
 
-_TURN_SECONDS = 0.04
+_TURN_SECONDS = 0.25
+_TICK_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -51,18 +53,32 @@ async def run_transactions(writer: Writer, pipeline: Pipeline[Any], holdings: Ho
     limiter = TransactionLimiter(holdings, database().single_writer)
 
     async def take_turn(slot: Slot) -> None:
-        turn = Turn(writer, pipeline, holdings, slot)
+        turn = Turn(writer, pipeline, holdings, limiter, slot)
         await in_thread(turn.run, abandon=True)
         limiter.release(slot, conflicted=turn.conflicted)
 
-    await take_turns(take_turn, pipeline, holdings, admit=limiter.acquire)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(take_turns, take_turn, pipeline, holdings, limiter.acquire)
+        while True:  # turns are long, so pass on what they have done meanwhile
+            await holdings.changed.until(lambda: limiter.open)
+            await anyio.sleep(_TICK_SECONDS)
+            holdings.announce()
+            limiter.adjust()
 
 
 class Turn:
     """A thread runs one transaction after another on one connection, until it is out of work or of time."""
 
-    def __init__(self, writer: Writer, pipeline: Pipeline[Any], holdings: Holdings, slot: Slot) -> None:
+    def __init__(
+        self,
+        writer: Writer,
+        pipeline: Pipeline[Any],
+        holdings: Holdings,
+        limiter: TransactionLimiter,
+        slot: Slot,
+    ) -> None:
         self._writer, self._pipeline, self._holdings, self._slot = writer, pipeline, holdings, slot
+        self._limiter = limiter
         self._session = database().session(slot)
         self._ends_at: float | None = None
         self._upcoming: Batch | None = None  # begins in the round trip that commits the one before
@@ -71,6 +87,7 @@ class Turn:
     def run(self) -> None:
         with closing(self._session):
             while batch := self._next_batch():
+                cpu_before = thread_time()
                 try:
                     self._follow_up(batch, self._write(batch))
                 except BaseException as error:
@@ -78,6 +95,7 @@ class Turn:
                     self._blame(batch.claims, error)
                     return
                 self._holdings.finish_and_claim(batch.claims)
+                self._limiter.cpu_seconds.append(thread_time() - cpu_before)
 
     def _next_batch(self) -> Batch | None:
         if self._slot.interrupted:
