@@ -164,3 +164,16 @@ async def test_a_migration_under_a_running_worker_changes_no_value_and_spends_no
     assert (paid(postgres)[-1], pipeline.source.dead_letters()) == (99, [])
     with postgres.connect() as db:
         assert db.scalar(text("select code from paid where order_id = 99")) == "007"
+
+
+async def test_a_hook_for_dead_jobs_that_always_loses_its_connection_is_given_up(postgres):
+    def disconnect(job, error, db):
+        db.execute(text("select pg_terminate_backend(pg_backend_pid())"))
+
+    @barrow.pipeline(Memory(), retry=NO_RETRY, on_dead=disconnect)
+    def hopeless(job):
+        raise RuntimeError("at fault")
+
+    hopeless.enqueue({})
+    await run_until_idle(hopeless)
+    assert "on_dead failed" in hopeless.source.dead_letters()[0].error

@@ -27,6 +27,6 @@ from .schedule import Periodic as Periodic
 from .schedule import periodic as periodic
 from .serving import serve as serve
 from .sources.asynq import Asynq as Asynq
-from .sources.redis import redis_client as redis_client
+from .sources.redis.handlers import redis_client as redis_client
 from .sources.redis_list import RedisList as RedisList
 from .sources.sqs import Sqs as Sqs

@@ -26,7 +26,7 @@ class Unavailable(BarrowError):
 
 
 class Disrupted(Unavailable):
-    """The database is up, but this transaction fell to a deadlock or lost its connection."""
+    """The store is up, but this job fell to a deadlock, lost its connection or got no answer."""
 
     free_runs = 1  # how often its job runs again at once, before this costs an attempt
 

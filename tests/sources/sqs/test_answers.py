@@ -130,7 +130,7 @@ def test_visibility_is_never_extended_past_twelve_hours(stubbed):
 def test_a_send_that_fails_inside_a_200_is_not_taken_for_sent(stubbed):
     source, stubber = stubbed
     stubber.add_response("send_message_batch", failing(0, "InvalidParameterValue", ours=True))
-    with pytest.raises(barrow.Unavailable, match="InvalidParameterValue"):
+    with pytest.raises(barrow.BadMessage, match="InvalidParameterValue"):
         source.send([b"a"])
 
 

@@ -53,16 +53,15 @@ async def test_an_outbox_rows_id_is_its_jobs_id_on_every_send(sqs, sqlite, worki
         assert [claim.id for claim in await worker.take(1)] == [row_id]
 
 
-def test_a_message_too_large_for_its_queue_has_no_neighbour_sent_twice(sqs):
-    """The outbox takes such a message while SQS is away."""
+def test_a_message_fits_once_its_queues_limit_is_raised(sqs):
     queue = sqs("orders", MaximumMessageSize="2048")
-    source, bodies = barrow.Sqs(queue.name), [b"small"] * 10 + [b"x" * 3000]
-    with pytest.raises(barrow.Unavailable, match="raise its MaximumMessageSize to 3256"):
-        source.send(bodies)
+    source = barrow.Sqs(queue.name)
+    with pytest.raises(barrow.BadMessage, match="takes 1,792"):
+        source.send([b"x" * 3000])
     queue.client.set_queue_attributes(QueueUrl=queue.url, Attributes={"MaximumMessageSize": "3256"})
-    source.send(bodies)
+    source.send([b"x" * 3000])
 
-    assert queue.length() == 11
+    assert queue.length() == 1
 
 
 def test_batches_keep_to_ten_messages_and_one_mebibyte(sqs):

@@ -2,7 +2,20 @@
 
 import click
 
-from barrow.cli import commission, dead, dev, doctor, enqueue, jobs, migrate, queues, reports, tenants, worker
+from barrow.cli import (
+    bind,
+    commission,
+    dead,
+    dev,
+    doctor,
+    enqueue,
+    jobs,
+    migrate,
+    queues,
+    reports,
+    tenants,
+    worker,
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -15,6 +28,7 @@ main.add_command(worker.run)
 main.add_command(dev.dev)
 main.add_command(worker.trigger)
 main.add_command(migrate.migrate)
+main.add_command(bind.bind)
 main.add_command(doctor.doctor)
 main.add_command(enqueue.enqueue)
 main.add_command(queues.status)

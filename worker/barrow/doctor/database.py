@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Table, func, select
 from barrow.database import database
 from barrow.database.schema import require_tables
 from barrow.doctor.findings import Finding, Level, guarded
+from barrow.engine import bindings
 from barrow.engine.pipeline import Pipeline
 from barrow.errors import Unavailable
 from barrow_domain import columns, migrations
@@ -39,6 +40,7 @@ def examine() -> Iterator[Finding]:
 def examine_tables(pipeline: Pipeline[Any]) -> list[Finding]:
     with database().transaction(read_only=True) as db:
         require_tables(db, pipeline.tables)
+        bindings.screen(db, pipeline.source)
         findings = [finding for table in pipeline.tables for finding in _examine_table(db, table)]
         if pipeline.name == "cart-history":
             findings += _examine_tenants(db)

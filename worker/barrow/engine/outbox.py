@@ -1,7 +1,7 @@
 """Messages that are sent if and only if a transaction commits."""
 
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -15,9 +15,10 @@ from sqlalchemy.exc import DBAPIError
 from barrow.database import database
 from barrow.database.queries import Query
 from barrow.database.transactions import Transaction
+from barrow.engine import bindings
 from barrow.engine.outages import is_down, persevere
 from barrow.engine.source import Source
-from barrow.errors import Busy, Unavailable
+from barrow.errors import Busy, ConfigError, Unavailable
 
 log = structlog.get_logger()
 
@@ -59,7 +60,7 @@ class _Sending:
                 raise Unavailable(self.source.store, "it has not come back yet")
             while send(self.source, table.c.position.between(self.first, self.last)):
                 pass
-        except (Unavailable, Busy, DBAPIError) as error:  # the transaction has committed regardless
+        except (Unavailable, Busy, ConfigError, DBAPIError) as error:  # it has committed regardless
             log.error("messages wait in the outbox", queue=self.source.address, error=str(error))
 
 
@@ -89,6 +90,7 @@ def _insert(db: Connection, shared: dict[str, Any], bodies: Sequence[bytes]) -> 
 
 def send(source: Source, own_rows: sa.ColumnElement[bool] | None = None) -> bool:
     """Send the oldest rows and delete them. True if there may be more."""
+    bindings.require(source)
     if database().single_writer:
         source.counts()  # find out that it is down before taking the only write lock
     ours = table.c.queue == source.address
@@ -100,15 +102,44 @@ def send(source: Source, own_rows: sa.ColumnElement[bool] | None = None) -> bool
         found = db.execute(oldest).all()
         if not (taken := _within_budget(found)):
             return False
+        if own_rows is None and db.execute(oldest.where(table.c.position < taken[0]).limit(1)).first():
+            return True  # another relay has just given up older rows, which go first
         delay = sa.func.coalesce(table.c.due_at - database().now, 0).label("delay")
         deletion = table.delete().where(
             table.c.position.in_(sa.bindparam("taken", taken, literal_execute=True))
         )
-        rows = db.execute(deletion.returning(table.c.position, table.c.id, table.c.body, delay)).all()
-        for seconds, alike in groupby(sorted(map(tuple, rows)), key=lambda row: max(row[3], 0)):
-            _, ids, bodies, _ = zip(*alike, strict=True)
-            source.send(bodies, seconds, ids)
+        rows = sorted(db.execute(deletion.returning(*table.c, delay)), key=lambda row: row.position)
+        outage = _send_rows(db, source, rows)
+    if outage:
+        raise outage
     return len(found) == _MOST_ROWS or len(taken) < len(found)
+
+
+def _send_rows(db: Connection, source: Source, rows: Sequence[Any]) -> Unavailable | None:
+    """If an outage comes midway, put back only the rows that are left, and give it."""
+    done: set[str] = set()
+    try:
+        for seconds, alike in groupby(rows, key=lambda row: max(row.delay, 0)):
+            bodies, ids = zip(*((row.body, row.id) for row in alike), strict=True)
+            for job_id in _relay(db, source, bodies, seconds, ids):
+                done.add(job_id)
+    except Unavailable as outage:
+        if not done:
+            raise
+        left = [dict(zip(table.c.keys(), row, strict=False)) for row in rows if row.id not in done]
+        db.execute(table.insert(), left)
+        return outage
+    return None
+
+
+def _relay(
+    db: Connection, source: Source, bodies: Sequence[bytes], delay: float, ids: Sequence[str]
+) -> Iterator[str]:
+    if relay := getattr(source, "relay", None):
+        yield from relay(db, bodies, delay, ids)
+    else:
+        source.send(bodies, delay, ids)
+        yield from ids
 
 
 def _within_budget(sizes: Iterable[tuple[int, int]]) -> list[int]:
@@ -126,7 +157,7 @@ async def relay_forever(sources: Callable[[], Iterable[Source]]) -> None:
     busy: set[str] = set()
 
     async def relay(source: Source) -> None:
-        while await persevere(table.name, partial(send, source)):
+        while await persevere(table.name, partial(_send_if_bound, source)):
             pass
         busy.remove(source.address)
 
@@ -139,6 +170,14 @@ async def relay_forever(sources: Callable[[], Iterable[Source]]) -> None:
                 busy.add(address)
                 relays.start_soon(relay, known[address])
             await anyio.sleep(_POLL_SECONDS)
+
+
+def _send_if_bound(source: Source) -> bool:
+    """A process may declare a pipeline that another deployment runs. Its rows are left to that one."""
+    try:
+        return send(source)
+    except bindings.BoundElsewhere as refusal:
+        raise Unavailable(f"the binding of {source.address}", refusal) from None
 
 
 def _exists() -> bool:

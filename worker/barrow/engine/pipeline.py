@@ -9,18 +9,19 @@ from weakref import WeakSet
 
 from msgspec.structs import replace
 from sqlalchemy import Connection, Table
+from sqlalchemy.exc import DBAPIError
 
 from barrow.codec import Codec, checked_size
 from barrow.database import database
 from barrow.database.schema import require_tables
-from barrow.engine import inbox, outbox
+from barrow.engine import bindings, inbox, outbox
 from barrow.engine.holdings import Holdings
 from barrow.engine.jobs import Claim, Job
 from barrow.engine.outages import PAUSE_SECONDS
 from barrow.engine.outcomes import Backoff, RetryPolicy
 from barrow.engine.source import Source
 from barrow.engine.threads import in_thread
-from barrow.errors import ConfigError, checked_delay
+from barrow.errors import Busy, ConfigError, Unavailable, checked_delay
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -108,7 +109,9 @@ class Pipeline(Generic[M]):
         if checked and db is None:
             self.source.send(checked, delay)
         elif checked and db is not None:
-            outbox.write(db if isinstance(db, Connection) else db.connection(), self.source, checked, delay)
+            connection = db if isinstance(db, Connection) else db.connection()
+            bindings.screen(connection, self.source)
+            outbox.write(connection, self.source, checked, delay)
 
     def vetted(self, body: bytes) -> bytes:
         """Raise `BadMessage` if the source cannot carry it, before it can block the outbox."""
@@ -135,7 +138,24 @@ class Pipeline(Generic[M]):
                 require_tables(db, self.tables)
                 if self.on_start:
                     self.on_start(db)
-        return self.source.check()
+        warnings = self.source.check()
+        if bindings.applies_to(self.source):
+            self._check_binding()
+        return warnings
+
+    def _check_binding(self) -> None:
+        try:
+            bindings.confirm(self.source)
+        except bindings.Undecided:
+            raise
+        except (Unavailable, Busy, DBAPIError) as error:
+            if inbox.table not in self.tables:
+                return  # it can run without the database, and the relay asks again before it sends
+            if isinstance(error, DBAPIError):
+                cause = str(error.orig).partition("\n")[0]
+                fix = "run `barrow migrate`, and grant SELECT, INSERT and UPDATE on it"
+                raise ConfigError(f"cannot use {bindings.table.name}: {cause}; {fix}") from None
+            raise
 
     def open(self, claim: Claim) -> Job[M]:
         """Read a claim's message."""

@@ -19,11 +19,12 @@ from barrow.engine.outcomes import Dead, Outcome, Retry, TimedOut, decide, descr
 from barrow.engine.pipeline import Pipeline
 from barrow.engine.quarantine import FATAL_CRASHES
 from barrow.engine.threads import in_thread
-from barrow.errors import Busy, Unavailable
+from barrow.errors import BarrowError, Busy, Disrupted, Unavailable
 
 log = structlog.get_logger()
 
 _LOCK_SECONDS = 5
+_DISRUPTED_RUNS = 5
 _KEPT_AT_ONCE = 500
 
 
@@ -129,8 +130,14 @@ async def _run_on_dead(pipeline: Pipeline[Any], claim: Claim, job: Job[Any], dea
 
     def run() -> None:
         assert pipeline.on_dead
-        with database().transaction(lock_timeout=_LOCK_SECONDS) as db:
-            pipeline.on_dead(job, dead.error, db)
+        for _ in range(_DISRUPTED_RUNS):
+            try:
+                with database().transaction(lock_timeout=_LOCK_SECONDS) as db:
+                    pipeline.on_dead(job, dead.error, db)
+                return
+            except Disrupted as error:
+                disruption = error
+        raise BarrowError(str(disruption)) from disruption  # the store answers, so this is no outage
 
     async def attempt() -> None:
         with anyio.move_on_after(owner.timeout):

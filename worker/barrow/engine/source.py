@@ -54,10 +54,20 @@ class JobInfo(Struct, frozen=True):
     error: str = ""  # why it is delayed, if it has run
 
 
+class Identity(Struct, frozen=True):
+    """The store that holds a queue."""
+
+    token: str  # the same at every address of the store, and new once it has lost its data
+    place: str  # where this process reaches it, with no credentials
+
+
 class Source(Protocol):
     """A queue as producers and admins see it. These calls block.
 
     One that cannot carry every body also has `vet(body)`, which raises `BadMessage` for those.
+    One that sends a few at a time also has `relay(db, bodies, delay, ids)`, for the outbox. That yields each
+    id once its message is sent, or is stored through `db` as a dead letter because it never can be.
+    One whose address another deployment may have too also has `identify()`, which gives an `Identity`.
     """
 
     @property

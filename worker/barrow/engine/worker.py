@@ -7,7 +7,7 @@ from typing import Any
 import anyio
 
 from barrow.config import settings
-from barrow.engine import hook, inbox, outbox
+from barrow.engine import bindings, hook, inbox, outbox
 from barrow.engine.consume import consume
 from barrow.engine.outcomes import unwrap
 from barrow.engine.pipeline import Pipeline, Servable, declared
@@ -43,8 +43,17 @@ async def work(
 
 
 async def relay_outbox(*pipelines: Pipeline[Any]) -> None:
-    """Send what transactions have enqueued, for these pipelines and all others declared, until cancelled."""
-    await outbox.relay_forever(lambda: [each.source for each in (*declared, *pipelines)])
+    """Send what transactions have enqueued, for these pipelines and all others declared, until cancelled.
+
+    Raises `ConfigError` if the database serves one of these for another deployment.
+    """
+    try:
+        async with anyio.create_task_group() as tasks:
+            for pipeline in pipelines:
+                tasks.start_soon(bindings.keep, pipeline.source)
+            await outbox.relay_forever(lambda: [each.source for each in (*declared, *pipelines)])
+    except* BarrowError as mistakes:
+        raise unwrap(mistakes.exceptions[0]) from None
 
 
 def enlist(items: Iterable[Servable]) -> dict[Pipeline[Any], Vitals]:

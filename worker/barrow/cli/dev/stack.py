@@ -5,7 +5,7 @@ import shutil
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from barrow.cli.dev.children import child
 from barrow.cli.dev.demos import Show
 from barrow.cli.dev.folder import Folder
 from barrow.cli.dev.sidecar import Sidecar, until
+from barrow.engine import bindings
 
 # -P: a file in the working directory must not stand in for one of barrow's imports.
 _PYTHON = (sys.executable, "-P", "-u", "-m")
@@ -58,6 +59,7 @@ async def _serve(
         await _until_true("Redis to start", _redis_answers)
         async with (
             demo_cart_history.serving(folder.settings, hurry),
+            _bound(pipelines),
             child("the worker", [*_PYTHON, "barrow", "run", "--backend", backend], hurry) as worker,
             child("the sidecar", [*_PYTHON, "barrow_admin"], hurry),
             Sidecar.connect() as sidecar,
@@ -68,6 +70,15 @@ async def _serve(
                 await show(sidecar)
             _announce(folder)
             await anyio.sleep_forever()
+
+
+@asynccontextmanager
+async def _bound(pipelines: "list[barrow.Pipeline[Any]]") -> AsyncIterator[None]:
+    """The database is this folder's alone, and its SQS is a new one on each run."""
+    for source in filter(bindings.applies_to, [each.source for each in pipelines]):
+        with suppress(barrow.BarrowError):  # the worker says what is wrong with a queue
+            await anyio.to_thread.run_sync(partial(bindings.confirm, source, force=True))
+    yield
 
 
 async def _until_true(what: str, blocking_check: Callable[[], bool]) -> None:

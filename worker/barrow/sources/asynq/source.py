@@ -2,11 +2,11 @@
 
 import time
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from hashlib import md5
 
-from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, JobInfo, WorkerInfo
+from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, Identity, JobInfo, WorkerInfo
 from barrow.errors import ConfigError
 from barrow.sources import redis
 from barrow.sources.asynq.archive import Archive
@@ -23,6 +23,7 @@ from barrow.sources.asynq.tasks import (
     task_id_in,
 )
 from barrow.sources.asynq.wire import TaskMessage, read_task
+from barrow.sources.redis import identity
 
 _SEND_STEP = 5_000
 
@@ -37,6 +38,7 @@ class Asynq:
 
     store = redis.STORE
     remembered_days = 7
+    identify: Callable[[], Identity] | None = staticmethod(identity.identify)
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from hashlib import sha1
 from importlib.resources.abc import Traversable
@@ -72,11 +72,6 @@ def reaching(server: redis.Redis | None = None, key: str = "") -> Iterator[Any]:
         if isinstance(error, redis.TimeoutError | redis.ReadOnlyError):
             server.connection_pool.disconnect(inuse_connections=False)  # the idle ones lead the same way
         raise Unavailable(STORE, error, _probe) from error
-
-
-def redis_client() -> AbstractContextManager[Any]:
-    """The blocking client of BARROW_REDIS_URL. Inside the block, its errors are raised as `Unavailable`."""
-    return reaching()
 
 
 def replication_barrier(server: redis.Redis) -> Callable[[], None]:

@@ -1,13 +1,14 @@
 """A Redis list as producers and admins see it."""
 
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
-from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, JobInfo, WorkerInfo
+from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, Identity, JobInfo, WorkerInfo
 from barrow.errors import ConfigError
 from barrow.sources import redis
+from barrow.sources.redis import identity
 from barrow.sources.redis_list.consumer import ListConsumer
 from barrow.sources.redis_list.dead_list import DeadList
 from barrow.sources.redis_list.entries import ask, claim_from, delayed_job, script, ticket
@@ -22,6 +23,7 @@ class RedisList:
 
     store = redis.STORE
     remembered_days = 7
+    identify: Callable[[], Identity] | None = staticmethod(identity.identify)
 
     def __init__(self, key: str, *, bare: bool = False) -> None:
         if not isinstance(key, str) or not key:

@@ -61,6 +61,12 @@ class Ledger:
         with tables.transaction() as db:
             db.execute(messages.update().where(*its_row).values(crashes=suspect.crashes))
 
+    def add_dead(self, db: sa.Connection, job_id: str, body: bytes, error: str) -> None:
+        """Keep a message that SQS never had. Like any other, it runs from this table if it is replayed."""
+        delivery, now = Delivery(job_id, body, None, math.inf), tables.now(db)
+        row = self._new_row(delivery, now)
+        self._save(db, [row | self._changes(delivery, Dead(error), now, row)])
+
     def has_due(self, db: sa.Connection, in_hand: Collection[str]) -> bool:
         return db.scalar(sa.select(messages.c.id).where(self._due(in_hand)).limit(1)) is not None
 

@@ -6,7 +6,9 @@ import time
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
+from urllib.parse import urlsplit
 
+from barrow.engine.source import Identity
 from barrow.errors import ConfigError, Unavailable
 
 BATCH = 10
@@ -27,6 +29,10 @@ _REFUSED = {
     "SignatureDoesNotMatch",
     "UnrecognizedClientException",
 }
+# Why SQS refuses a whole call for what one of its messages holds.
+_BAD_ENTRY = re.compile("InvalidParameterValue|InvalidMessageContents|BatchRequestTooLong|MissingParameter")
+# What it blames on the sender of an entry, though any other would fail too.
+_NOT_THE_ENTRY = re.compile("Throttl|KMS|AccessDenied|OverLimit", re.IGNORECASE)
 
 Entry = dict[str, Any]
 
@@ -66,6 +72,12 @@ class Queue:
 
     def attributes(self, *names: str) -> Entry:
         return dict(self.call("get_queue_attributes", AttributeNames=list(names))["Attributes"])
+
+    def identify(self) -> Identity:
+        """Emulators give their queues the same ARNs, but hardly the same time of creation too."""
+        found = self.attributes("QueueArn", "CreatedTimestamp")
+        arn, host = found["QueueArn"], urlsplit(self.client.meta.endpoint_url).netloc.rpartition("@")[2]
+        return Identity(f"{arn} {found.get('CreatedTimestamp', '')}", f"{arn} at {host}")
 
     @cached_property
     def size_limit(self) -> int:
@@ -122,6 +134,15 @@ class Queue:
 def is_throttled(failure: Entry) -> bool:
     """SQS blames the sender for that too, though nothing is wrong with the entry."""
     return "Throttl" in failure["Code"]
+
+
+def is_refused(failure: Entry) -> bool:
+    """Whether this entry of a send can never succeed."""
+    return failure["SenderFault"] and not _NOT_THE_ENTRY.search(failure["Code"])
+
+
+def blames_an_entry(outage: Unavailable) -> bool:
+    return bool(_BAD_ENTRY.search(_code(outage.__cause__)))
 
 
 def _connect() -> Any:

@@ -10,7 +10,7 @@ from contextlib import suppress
 import msgspec
 
 from barrow.errors import BadMessage, Unavailable
-from barrow.sources.sqs.queue import BATCH, Entry, Queue
+from barrow.sources.sqs.queue import BATCH, Entry, Queue, blames_an_entry, is_refused
 from barrow.spelling import fold, members_of
 
 ID_ATTRIBUTE = "barrow-id"
@@ -23,12 +23,64 @@ _LOWEST_SIZE_LIMIT = 1024
 _LONGEST_DELAY = 900
 _FORBIDDEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
+# A message's position once it is sent, or with the reason why it never can be. An outage ends them.
+Results = Iterator[tuple[int, str | None]]
+
 
 class Sender:
     def __init__(self, queue: Queue, ordered: bool, group_by: str | None) -> None:
         self._queue, self._ordered, self._group_by = queue, ordered, group_by
 
     def vet(self, body: bytes) -> None:
+        self._vet_content(body)
+        with suppress(Unavailable):  # the outbox takes messages while SQS is away
+            self._vet_size(body)
+
+    def send(self, bodies: Sequence[bytes], delay: float, ids: Sequence[str] | None) -> None:
+        for _, refusal in self.send_each(bodies, delay, ids):
+            if refusal:
+                raise BadMessage(refusal)
+
+    def send_each(self, bodies: Sequence[bytes], delay: float, ids: Sequence[str] | None) -> Results:
+        for batch in _batches(bodies):
+            entries = {}
+            for n in batch:
+                try:
+                    self._vet_content(bodies[n])
+                    self._vet_size(bodies[n])
+                    entries[n] = self._entry(bodies[n], delay, ids[n] if ids else None)
+                except BadMessage as error:
+                    yield n, str(error)
+            yield from self._call(entries)
+
+    def _call(self, entries: dict[int, Entry]) -> Results:
+        try:
+            failures = self._queue.call_batch("send_message_batch", list(entries.values()))
+        except Unavailable as error:
+            if not blames_an_entry(error):
+                raise
+            self._queue.forget_size_limit()
+            for n, entry in entries.items():  # none was sent, and a call for each finds the one at fault
+                if len(entries) > 1:
+                    yield from self._call({n: entry})
+                else:
+                    yield n, f"{self._queue.store} refused the message: {error.__cause__}"
+            return
+        outage = None
+        for position, n in enumerate(entries):
+            if (failure := failures.get(position)) is None:
+                yield n, None
+                continue
+            cause = f"{failure['Code']} {failure.get('Message', '')}".strip()
+            if is_refused(failure):
+                self._queue.forget_size_limit()
+                yield n, f"{self._queue.store} refused the message: {cause}"
+            else:
+                outage = Unavailable(self._queue.store, cause)
+        if outage:
+            raise outage
+
+    def _vet_content(self, body: bytes) -> None:
         try:
             text = body.decode()
         except UnicodeDecodeError as error:
@@ -37,31 +89,17 @@ class Sender:
             raise BadMessage("SQS cannot carry an empty message")
         if found := _FORBIDDEN.search(text):
             raise BadMessage(f"SQS cannot carry the character U+{ord(found[0]):04X}")
+        self._group(body)
+
+    def _vet_size(self, body: bytes) -> None:
         limit = _MOST_BYTES
         if _LOWEST_SIZE_LIMIT < _size(body) <= limit:
-            with suppress(Unavailable):  # the outbox takes messages while SQS is away
-                limit = self._queue.size_limit
+            if _size(body) > self._queue.size_limit:
+                self._queue.forget_size_limit()  # it may have been raised
+            limit = self._queue.size_limit
         if _size(body) > limit:
             room = limit - _ATTRIBUTE_BYTES
             raise BadMessage(f"the message has {len(body):,} bytes, and {self._queue.store} takes {room:,}")
-        self._group(body)
-
-    def send(self, bodies: Sequence[bytes], delay: float, ids: Sequence[str] | None) -> None:
-        self._require_room(max(map(_size, bodies), default=0))
-        for batch in _batches(bodies):
-            entries = [self._entry(bodies[n], delay, ids[n] if ids else None) for n in batch]
-            for failure in self._queue.call_batch("send_message_batch", entries).values():
-                self._queue.forget_size_limit()
-                cause = f"it refused a message: {failure['Code']} {failure.get('Message', '')}"
-                raise Unavailable(self._queue.store, cause)
-
-    def _require_room(self, size: int) -> None:
-        """The outbox repeats a send that fails, so one that is bound to fail must send nothing."""
-        if size > _LOWEST_SIZE_LIMIT and size > self._queue.size_limit:
-            self._queue.forget_size_limit()
-            raise Unavailable(
-                self._queue.store, f"raise its MaximumMessageSize to {size} for a message to fit"
-            )
 
     def _entry(self, body: bytes, delay: float, job_id: str | None) -> Entry:
         entry: Entry = {"MessageBody": body.decode()}

@@ -1,25 +1,30 @@
 """An SQS queue as producers and admins see it."""
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
+import structlog
 
 from barrow.config import setting
 from barrow.database import database
 from barrow.database.schema import require_tables
-from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, JobInfo, WorkerInfo
+from barrow.engine import bindings
+from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, Identity, JobInfo, WorkerInfo
 from barrow.errors import ConfigError
 from barrow.sources.sqs import tables
 from barrow.sources.sqs.consumer import SqsConsumer
+from barrow.sources.sqs.ledger import Ledger
 from barrow.sources.sqs.policy import Policy
 from barrow.sources.sqs.queue import Queue
 from barrow.sources.sqs.roster import read_jobs
 from barrow.sources.sqs.sending import Sender
 from barrow.sources.sqs.tables import State, messages, pauses, workers
 from barrow_domain.dialects import upsert
+
+log = structlog.get_logger()
 
 _ADMIN_LOCK_SECONDS = 3
 _FEW_RECEIVES = 10
@@ -71,7 +76,8 @@ class Sqs:
             return [*warnings, f"without BARROW_DATABASE_URL, no record is kept of failures on {self.store}"]
         database().check()
         with database().transaction(read_only=True) as db:
-            require_tables(db, tables.ALL)
+            require_tables(db, [*tables.ALL, bindings.table])
+            bindings.screen(db, self)
         return warnings
 
     def vet(self, body: bytes) -> None:
@@ -79,6 +85,18 @@ class Sqs:
 
     def send(self, bodies: Sequence[bytes], delay: float = 0, ids: Sequence[str] | None = None) -> None:
         self._sender.send(bodies, delay, ids)
+
+    def relay(
+        self, db: sa.Connection, bodies: Sequence[bytes], delay: float, ids: Sequence[str]
+    ) -> Iterator[str]:
+        for n, refusal in self._sender.send_each(bodies, delay, ids):
+            if refusal:
+                Ledger(self.address, "", self._policy).add_dead(db, ids[n], bodies[n], f"not sent: {refusal}")
+                log.error("a message from the outbox is dead", queue=self.address, id=ids[n], error=refusal)
+            yield ids[n]
+
+    def identify(self) -> Identity:
+        return self.queue.identify()
 
     def counts(self) -> Counts:
         attributes = self.queue.attributes(*_SQS_COUNTS)
@@ -135,6 +153,7 @@ class Sqs:
         changes = fresh if replay else {"state": State.GONE, "body": b""}
         cleared = {"died_at": None, "due_at": database().now, "error": "", "traceback": ""}
         with tables.transaction(lock_timeout=_ADMIN_LOCK_SECONDS) as db:
+            bindings.screen(db, self)
             return db.execute(messages.update().where(*listed).values(**changes, **cleared)).rowcount
 
     def running_jobs(self, limit: int = 100) -> list[JobInfo]:
@@ -161,6 +180,7 @@ class Sqs:
 
     def set_paused(self, paused: bool) -> None:
         with tables.transaction(lock_timeout=_ADMIN_LOCK_SECONDS) as db:
+            bindings.screen(db, self)
             if paused:
                 db.execute(upsert(db, pauses).values(queue=self.address).on_conflict_do_nothing())
             else:
