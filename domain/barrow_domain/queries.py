@@ -26,6 +26,14 @@ def run(db: Connection, *queries: Query) -> list[Rows]:
     return [result.all() if result.returns_rows else [] for result in results]
 
 
+def run_last(db: Connection, *queries: Query) -> None:
+    """The same, for a transaction's last statements. One of barrow's sends them with its commit."""
+    if (last_queries := getattr(db, "last_queries", None)) is None:
+        run(db, *queries)
+    else:
+        last_queries += queries
+
+
 def preparable(statement: S) -> S:
     """Only for a statement with a cast on every parameter and result, so that no migration can outdate it."""
     return statement.execution_options(barrow_prepare=True)

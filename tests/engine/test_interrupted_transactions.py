@@ -116,10 +116,10 @@ def test_a_cut_that_comes_as_sqlite_commits_does_not_make_it_an_empty_commit(sql
     create_paid(sqlite)
     commit, owner = SQLiteSession._commit, Owner()
 
-    def cut_and_commit(self):
+    def cut_and_commit(self, last_queries):
         owner.interrupted = True
         self.database.cut([owner])
-        commit(self)
+        commit(self, last_queries)
 
     def job():
         current_owner.set(owner)

@@ -28,7 +28,6 @@ def run(items: Collection[Servable], backend: str = "trio") -> None:
     # that is shorter than a turn, the threads that claim and settle run only once the loop is out of work.
     # Each pipeline makes the turn longer, and adds threads that would wake for nothing.
     sys.setswitchinterval(min(_SWITCH_SECONDS * max(len(items), 1), sys.getswitchinterval()))
-    sys.setswitchinterval(float(os.environ.get("T_SW", sys.getswitchinterval())))
     anyio.run(_work_until_signalled, items, backend=backend)
 
 

@@ -156,7 +156,7 @@ class Session(ABC):
             self.committing = True  # before the check, so that a cut either sees this or is seen
             if self.owner.interrupted:
                 raise BarrowError("the job was interrupted, so it cannot commit")
-            self._commit()
+            self._commit(db.last_queries)
         except BaseException as error:
             self._end_quietly(self._roll_back)
             cause = (db and db.fault) or error  # a handler may have wrapped it in an error of its own
@@ -264,8 +264,8 @@ class Session(ABC):
     def _is_intact(self, db: Transaction) -> bool: ...
 
     @abstractmethod
-    def _commit(self) -> None:
-        """Commit, and leave nothing of the handler's on the connection."""
+    def _commit(self, last_queries: Sequence[Query]) -> None:
+        """Run these, commit, and leave nothing of the handler's on the connection."""
 
     @abstractmethod
     def _roll_back(self) -> None:

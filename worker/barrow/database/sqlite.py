@@ -142,7 +142,8 @@ class SQLiteSession(Session):
     def _is_intact(self, db: Transaction) -> bool:
         return db.fault is None and self.driver.in_transaction
 
-    def _commit(self) -> None:
+    def _commit(self, last_queries: Sequence[Query]) -> None:
+        self._run(last_queries)
         self._end("commit")
 
     def _roll_back(self) -> None:

@@ -5,7 +5,8 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, cast, get_args
 
 from msgspec import Struct
-from sqlalchemy import Connection
+from sqlalchemy import Connection, RootTransaction
+from sqlalchemy.exc import ResourceClosedError
 
 from barrow.database.queries import Query, Rows
 from barrow.errors import BarrowError, ConfigError
@@ -63,10 +64,11 @@ class Transaction(Connection):
 
     def __init__(self, session: "Session", begin: Begin, prefetched: list[Rows]) -> None:
         super().__init__(session.database.engine, session.connection)
-        self._session = session
-        self._root = self.begin()
+        self._session: Session | None = session
+        super().begin()
         self.lock_timeout = begin.lock_timeout
         self.prefetched = prefetched  # the rows of `begin.queries`
+        self.last_queries: list[Query] = []  # these run in the round trip that commits
         self.fault: BaseException | None = None  # an error that the handler may have swallowed
         self.after_commit: list[Callable[[], None]] = []
 
@@ -83,13 +85,23 @@ class Transaction(Connection):
 
     def run_queries(self, queries: Sequence[Query]) -> list[Rows]:
         """Run barrow's own statements in one round trip, whatever role, path or options a handler has set."""
-        if not self._root.is_active:
-            raise BarrowError("this transaction has ended")
-        return self._session.run(self, queries)
+        return self._open_session().run(self, queries)
+
+    def begin(self) -> RootTransaction:
+        self._open_session()  # SQLAlchemy calls this for a statement that comes after `expire`
+        return super().begin()
 
     def expire(self) -> None:
         """Make any later use fail, since the connection goes on to another job."""
-        self._root.is_active = False
+        self._session = None
+        if root := self.get_transaction():
+            root.is_active = False  # so that closing it sends no ROLLBACK
+            root.close()
+
+    def _open_session(self) -> "Session":
+        if self._session is None:
+            raise ResourceClosedError("this connection's transaction has ended")
+        return self._session
 
 
 def prefetched(db: Connection) -> list[Rows]:

@@ -30,8 +30,7 @@ _AHEAD_SECONDS, _LONGEST_AHEAD_SECONDS = 0.04, 0.25
 _AHEAD_ROUND_TRIPS = 4
 _MOST_AHEAD = 8_000
 _MOST_AHEAD_OF_BATCHES = 2_000  # they are no quicker with more
-_GATHER_SECONDS = 0.005
-_DEEP_BACKLOG = 200
+_GATHER_SECONDS = 0.015
 _MOST_BYTES = 16 * 1024 * 1024
 
 
@@ -252,8 +251,9 @@ class Holdings:
     async def outcomes(self) -> tuple[Outcomes, Outcomes]:
         """Those that have to be stored, and those that threads have stored already."""
         await self.ended.until(lambda: self._outcomes or self._exchanges)
-        if len(self.backlog) > _DEEP_BACKLOG:  # no runner is short of work, so one round trip can serve more
-            await anyio.sleep(_GATHER_SECONDS)
+        if self.backlog and (recent := self._recently_done()) >= 1:
+            # No runner is short of work, so one round trip can serve more. Wait for a part of what is left.
+            await anyio.sleep(_GATHER_SECONDS * min(len(self.backlog) / recent, 1))
         self._settling_since = anyio.current_time()
         outcomes, stored = take_all(self._outcomes), []
         for done, arrived, kept in take_all(self._exchanges):

@@ -6,7 +6,7 @@ from barrow.engine.holdings import Holdings, Slot, take_all
 
 _HARMLESS = 16  # so many threads cost next to nothing
 # Between these shares of a core, the threads keep the GIL busy. Above them, they evidently do not need it.
-_BUSY, _BEYOND_THE_GIL = 0.6, 1.5
+_BUSY, _BEYOND_THE_GIL = 0.5, 1.5
 
 
 class TransactionLimiter:

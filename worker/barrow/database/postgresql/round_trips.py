@@ -1,11 +1,14 @@
 """Several statements in one round trip, through libpq's pipeline mode."""
 
+import socket
+import sys
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import count
-from typing import Any
 
 import psycopg
+from psycopg.abc import Buffer
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGresult
@@ -29,7 +32,7 @@ class Sql:
         self.name = b"barrow_%d" % next(_numbers) if may_prepare else None
 
 
-Command = tuple[Sql, Sequence[object]]
+Command = tuple[Sql, Sequence[Buffer | None] | None]
 
 
 class RoundTrips:
@@ -44,13 +47,15 @@ class RoundTrips:
         # For each group that is not yet received: its commands, and the names that it prepares by position.
         self._unread: deque[tuple[Sequence[Command], dict[int, bytes]]] = deque()
 
+    def bind(self, sql: Sql, *arguments: object) -> Command:
+        return sql, self._values.dump_sequence(arguments, [PyFormat.TEXT] * len(arguments))
+
     def send(self, commands: Sequence[Command]) -> None:
         libpq, prepared = self._libpq, self._prepared
         preparing: dict[int, bytes] = {}
         try:
             libpq.enter_pipeline_mode()
-            for position, (sql, arguments) in enumerate(commands):
-                values = self._dump(arguments) if arguments else None
+            for position, (sql, values) in enumerate(commands):
                 if not (name := self._prepares and sql.name):
                     libpq.send_query_params(sql.text.encode(self._encoding), values)
                     continue
@@ -63,6 +68,13 @@ class RoundTrips:
         except BaseException as error:
             raise self._abandon(error) from None
         self._unread.append((commands, preparing))
+
+    def send_together(self, first: Sequence[Command], second: Sequence[Command]) -> None:
+        """libpq writes at each sync point. One packet wakes the server once, which gains about 5 %."""
+        self._hold_packets(True)
+        self.send(first)
+        self.send(second)
+        self._hold_packets(False)
 
     def receive(
         self, required: int | None = None, on_delay: Callable[[], None] | None = None
@@ -100,8 +112,16 @@ class RoundTrips:
         self._values.set_pgresult(result)
         return self._values.load_rows(0, size, tuple)
 
-    def _dump(self, arguments: Sequence[object]) -> Any:
-        return self._values.dump_sequence(arguments, [PyFormat.TEXT] * len(arguments))
+    def _hold_packets(self, hold: bool) -> None:
+        if sys.platform == "linux":
+            with suppress(
+                OSError, psycopg.Error
+            ):  # a Unix socket has no packets, and a lost one fails anyway
+                line = socket.SocketType(socket.AF_INET, socket.SOCK_STREAM, 0, self._libpq.socket)
+                try:
+                    line.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, hold)
+                finally:
+                    line.detach()
 
     def _read(self, results: list[PGresult], on_delay: Callable[[], None] | None) -> Steps:
         libpq = self._libpq

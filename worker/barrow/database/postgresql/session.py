@@ -40,7 +40,7 @@ _GUARD = Sql(
     f"declare barrow_guard cursor with hold for select ('{CANNOT_END}' || left('', pg_backend_pid()))::int"
 )
 # These are not prepared, since a handler may have run DEALLOCATE ALL.
-_COMMIT = [(Sql(text, may_prepare=False), ()) for text in ("close barrow_guard", "commit")]
+_COMMIT: list[Command] = [(Sql(text, may_prepare=False), ()) for text in ("close barrow_guard", "commit")]
 _ROLL_BACK = [(Sql("rollback", may_prepare=False), ())]
 
 # DISCARD ALL would do, but it also drops the prepared statements and the cached plans of triggers.
@@ -79,13 +79,15 @@ class GuardedConnection(WatchedConnection):
     def introduce(self) -> None:
         """Learn what a clean session looks like, and whether it stays ours between transactions."""
         self.autocommit = True
-        pid, settings, *self.context = self.execute(_DESCRIBE).fetchall()[0]
+        pid, settings, *context = self.execute(_DESCRIBE).fetchall()[0]
         self.autocommit = False
         self.is_direct: bool = pid == self.info.backend_pid  # a pooler makes up a pid for its client
         self.round_trips = RoundTrips(self, prepares=self.is_direct)
-        self.reset: list[Command] = [*_RESET, (_RESET_USER, self.context[:2])]
+        bind = self.round_trips.bind
+        self.use_own_context = bind(_USE_OWN_CONTEXT, *context)
+        self.reset: list[Command] = [*_RESET, bind(_RESET_USER, *context[:2])]
         if settings:  # a pooler has set these
-            self.reset.append((_RESTORE_SETTINGS, [msgspec.json.encode(settings).decode()]))
+            self.reset.append(bind(_RESTORE_SETTINGS, msgspec.json.encode(settings).decode()))
 
     def cursor(self, *arguments: Any, **options: Any) -> Any:
         if self.guarded and self.pgconn.transaction_status == _IDLE:
@@ -126,41 +128,48 @@ class PostgreSQLSession(Session):
         if self._sent_ahead is not begin:
             self._finish()
             self.database.end_lost_transactions()
-            self._send_begin(begin)
+            self.driver.round_trips.send(self._beginning(begin))
         self._sent_ahead = None
         driver = self.driver
         results = driver.round_trips.receive()
         driver.guarded, driver.touched = True, False
         return [driver.round_trips.rows(result) for result in results[len(results) - len(begin.queries) :]]
 
-    def _send_begin(self, begin: Begin) -> None:
-        self.mark = self.driver.mark = mark = mark_of(self.owner.worker, self._number)
-        timeout = self.owner.timeout
-        limits = _milliseconds(begin.lock_timeout), _milliseconds(timeout and timeout + 10)
-        self.driver.round_trips.send(
-            [
-                (_begin_sql(begin.isolation, begin.read_only), ()),
-                (_MARK, (mark, *limits)),
-                (_GUARD, ()),
-                *map(_command, begin.queries),
-            ]
+    def _beginning(self, begin: Begin) -> list[Command]:
+        self.mark, opening = _opening(
+            self._number,
+            self.owner.worker,
+            self.owner.timeout,
+            begin.isolation,
+            begin.read_only,
+            begin.lock_timeout,
         )
+        self.driver.mark = self.mark
+        return [*opening, *map(self._command, begin.queries)]
+
+    def _command(self, query: Query) -> Command:
+        compiled, sql = _compile(query[0])
+        return self.driver.round_trips.bind(sql, *compiled.arguments(query[1]))
 
     def _run(self, queries: Sequence[Query]) -> list[Rows]:
-        driver, commands, first = self.driver, list(map(_command, queries)), 0
+        driver = self.driver
         if driver.pgconn.transaction_status == _IDLE:  # it would commit by itself
             raise psycopg.ProgrammingError(CANNOT_END)
-        if driver.touched:
-            commands, first = [(_USE_OWN_CONTEXT, driver.context), *commands, (_USE_HANDLERS_CONTEXT, ())], 1
-        driver.round_trips.send(commands)
+        driver.round_trips.send(self._in_own_context(queries))
         results = driver.round_trips.receive()
-        return [driver.round_trips.rows(result) for result in results[first : first + len(queries)]]
+        return [driver.round_trips.rows(result) for result in (results[1:-1] if driver.touched else results)]
+
+    def _in_own_context(self, queries: Sequence[Query]) -> list[Command]:
+        commands = list(map(self._command, queries))
+        if commands and self.driver.touched:
+            return [self.driver.use_own_context, *commands, (_USE_HANDLERS_CONTEXT, ())]
+        return commands
 
     def _is_intact(self, db: Transaction) -> bool:
         return self.driver.pgconn.transaction_status == _IN_TRANSACTION
 
-    def _commit(self) -> None:
-        self._end(_COMMIT)
+    def _commit(self, last_queries: Sequence[Query]) -> None:
+        self._end(self._in_own_context(last_queries) + _COMMIT)
 
     def _roll_back(self) -> None:
         self._following = None
@@ -179,12 +188,28 @@ class PostgreSQLSession(Session):
         driver, commands = self.driver, [*ending, *self.driver.reset]
         (following, on_delay), self._following = self._following or (None, None), None
         driver.guarded = False
-        driver.round_trips.send(commands)
         if following:
-            self._send_begin(following)
+            driver.round_trips.send_together(commands, self._beginning(following))
             self._sent_ahead = following
+        else:
+            driver.round_trips.send(commands)
         if len(driver.round_trips.receive(len(ending), on_delay)) < len(commands):
             self.reusable = False
+
+
+@lru_cache(maxsize=256)
+def _opening(
+    number: int,
+    worker: str,
+    timeout: float | None,
+    isolation: Isolation | None,
+    read_only: bool,
+    lock_timeout: float | None,
+) -> tuple[int, list[Command]]:
+    """A session's mark, and the commands that begin each of its transactions."""
+    mark = mark_of(worker, number)
+    arguments = b"%d" % mark, _milliseconds(lock_timeout), _milliseconds(timeout and timeout + 10)
+    return mark, [(_begin_sql(isolation, read_only), ()), (_MARK, arguments), (_GUARD, ())]
 
 
 @cache
@@ -193,18 +218,13 @@ def _begin_sql(isolation: Isolation | None, read_only: bool) -> Sql:
     return Sql(f"begin{level}{' read only' if read_only else ''}")
 
 
-def _command(query: Query) -> Command:
-    compiled, sql = _compile(query[0])
-    return sql, compiled.arguments(query[1])
-
-
 @lru_cache(maxsize=256)
 def _compile(statement: Executable) -> tuple[Compiled, Sql]:
     compiled = Compiled(statement, _DIALECT)
     return compiled, Sql(compiled.sql, may_prepare=compiled.may_prepare)
 
 
-def _milliseconds(seconds: float | None) -> str | None:
+def _milliseconds(seconds: float | None) -> bytes | None:
     if seconds is None:
         return None
-    return str(max(1, round(min(seconds * 1000, _LONGEST_TIMEOUT_MS))))  # 0 would mean no limit
+    return b"%d" % max(1, round(min(seconds * 1000, _LONGEST_TIMEOUT_MS)))  # 0 would mean no limit

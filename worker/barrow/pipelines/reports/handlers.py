@@ -17,7 +17,7 @@ from sqlalchemy import Connection
 import barrow
 from barrow.config import Settings
 from barrow.pipelines.reports.message import ReportMessage
-from barrow_domain.queries import Query, run
+from barrow_domain.queries import Query, run, run_last
 from barrow_domain.reports import definitions, generating, scoring
 from barrow_domain.reports.status import Status
 
@@ -88,7 +88,7 @@ class InProcess(_Handler):
             writes = []
         else:
             writes += scoring.writes(due, *inputs)
-        run(db, *writes, generating.completing(due, self._now()))
+        run_last(db, *writes, generating.completing(due, self._now()))
 
     def after_commit(self, jobs: Jobs) -> None:
         for job in jobs:
