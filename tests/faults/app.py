@@ -119,6 +119,10 @@ def writes(name, **options):
     return handler
 
 
+def serial(name, **options):
+    return writes(name, **options | {"concurrency": 1, "claim_ahead": False})
+
+
 def batches(name, **options):
     @barrow.batched(source(name), size=50, **options | {"concurrency": 2})
     def handler(jobs: list[barrow.Job[Message]], db):
@@ -144,7 +148,7 @@ def _row(name, job):
 @cache
 def __getattr__(attribute):
     handler, _, name = attribute.partition("_")
-    if handler not in ("waits", "writes", "batches"):
+    if handler not in ("waits", "writes", "serial", "batches"):
         raise AttributeError(attribute)
     concurrency = int(os.environ.get("FAULTS_CONCURRENCY", 2))
     return globals()[handler](name, concurrency=concurrency, retry=barrow.Backoff(0, 0, 0))

@@ -17,8 +17,9 @@ from tests.support.waiting import eventually
 SHARES = {
     "writes_list": 4,
     "writes_asynq": 4,
+    "serial_list3": 1,
     "writes_sqs": 0.5,
-    "batches_list2": 45,
+    "batches_list2": 44,
     "batches_asynq2": 37,
     "waits_plain": 9.5,
 }

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 import barrow
+from barrow.database import database
 from barrow.engine import inbox
 from barrow.pipelines import commission
 from barrow.pipelines.commission import totals, upkeep
@@ -93,7 +94,8 @@ class History:
     def deliver(self, ids):
         now, new, closed = self.now, [], None
         with barrow.transaction() as db:
-            recorded = inbox.record(db, commission.build().source, ids)
+            query = inbox.record(database(), commission.build().source, [barrow.Job(i, None) for i in ids])
+            recorded = db.scalars(*query).all()
             new, closed = [each for each in ids if each in recorded], closing.last_closed(db)
             totals.count(db, [self.tasks[each] for each in new], now)
             db.after_commit.append(partial(self.expect, new, now, closed))

@@ -1,0 +1,63 @@
+"""What the first release stored comes through `barrow migrate` whole. fixtures/format-1/write.py made it."""
+
+import json
+import sqlite3
+import uuid
+from contextlib import closing
+
+import psycopg
+import pytest
+from sqlalchemy import text
+
+import barrow
+from barrow.pipelines import commission
+from tests.support.manual import ROOT
+from tests.support.payments import pay
+from tests.support.serving import is_idle, serving
+from tests.support.waiting import eventually_async
+
+STORED = ROOT / "tests/fixtures/format-1"
+
+
+@pytest.fixture(params=["postgresql", "sqlite"])
+def stored(request, redis, tmp_path, monkeypatch):
+    script = (STORED / f"{request.param}.sql").read_text()
+    if request.param == "sqlite":
+        url = f"sqlite:///{tmp_path}/old.db"
+        with closing(sqlite3.connect(tmp_path / "old.db")) as db:
+            db.executescript(script)
+    else:
+        server, name = request.getfixturevalue("postgres_server"), f"old_{uuid.uuid4().hex}"
+        server.execute(f"create database {name}")
+        with psycopg.connect(url := server.url(name)) as db:
+            db.execute(script)
+    monkeypatch.setenv("BARROW_DATABASE_URL", url)
+    for line in (STORED / f"{request.param}-redis.jsonl").read_text().splitlines():
+        redis.execute_command(*(part.encode("latin-1") for part in json.loads(line)))
+
+
+def column(query):
+    with barrow.transaction(read_only=True) as db:
+        return sorted(db.scalars(text(query)))
+
+
+async def test_dead_delayed_held_committed_waiting_and_outbox_messages_each_count_once(
+    stored, spawn, monkeypatch
+):
+    monkeypatch.setenv("BARROW_LEASE_SECONDS", "2")
+    assert spawn("barrow", "migrate").wait() == 0
+
+    @barrow.transactional(barrow.RedisList("payments"))
+    def payments(job: barrow.Job[int], db):
+        pay(db, job.message)
+
+    [letter] = payments.source.dead_letters()
+    assert (letter.body, letter.error) == (b"1", "at fault")
+    assert payments.source.remove_dead([letter], replay=True) == 1
+    both = payments, commission.build()
+    async with serving(*both):
+        await eventually_async(lambda: not column("select id from barrow_outbox") and all(map(is_idle, both)))
+    assert column("select order_id from paid") == [1, 2, 3, 4, 5, 6]
+    totals = commission.stats(7, "2096-01")
+    assert (totals.total_count, totals.total_amount) == (3, 123)
+    assert column("select event_id from barrow_commission_accepted") == []
