@@ -54,8 +54,9 @@ class Database(ABC):
         read_only: bool = False,
         lock_timeout: float | None = None,
         isolation: Isolation | None = None,
+        prefetch: Sequence[Query] = (),
     ) -> Iterator[Transaction]:
-        begin = Begin((), isolation, read_only, lock_timeout)
+        begin = Begin(prefetch, isolation, read_only, lock_timeout)
         owner = current_owner.get(None) or Owner()
         with closing(self.session(owner)) as session, session.begin(begin) as db:
             yield db

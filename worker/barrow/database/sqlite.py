@@ -39,6 +39,7 @@ class _GuardedConnection(sqlite3.Connection):
     """While guarded, it refuses BEGIN, COMMIT and ROLLBACK, however they are asked for."""
 
     guarded = False
+    pragmas: tuple[str, ...] = ()  # as barrow last set them
     altered = False  # a handler has left something on it
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -124,8 +125,11 @@ class SQLiteSession(Session):
 
     def _begin(self, begin: Begin) -> list[Rows]:
         patience = _BUSY_SECONDS if begin.lock_timeout is None else begin.lock_timeout
-        self._execute(f"pragma busy_timeout = {round(patience * 1000)}")
-        self._execute(f"pragma query_only = {begin.read_only or self.owner.interrupted}")
+        pragmas = f"busy_timeout = {round(patience * 1000)}", f"query_only = {begin.read_only}"
+        if pragmas != self.driver.pragmas:  # setting one makes SQLite compile every statement again
+            for pragma in pragmas:
+                self._execute(f"pragma {pragma}")
+            self.driver.pragmas = pragmas
         # A transaction that reads first and writes later would fail at once instead of waiting.
         self.is_locked_out = True
         self._execute("begin" if begin.read_only else "begin immediate")

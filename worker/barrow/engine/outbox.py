@@ -2,11 +2,12 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
+import msgspec
 import sqlalchemy as sa
 import structlog
 from sqlalchemy import Connection
@@ -23,6 +24,7 @@ from barrow.errors import Busy, ConfigError, Unavailable
 log = structlog.get_logger()
 
 _POLL_SECONDS = 0.5
+_LAST_POSITION = 2**63 - 1
 _MOST_ROWS = 10_000
 _MOST_BYTES = 8 * 1024 * 1024
 
@@ -46,6 +48,22 @@ _INSERT_ARRAY = sa.text(
     " from unnest(cast(:bodies as bytea[])) with ordinality as given (body, number) returning position)"
     " select min(position), max(position) from added"
 ).execution_options(barrow_prepare=True)
+_DELETE = {
+    "postgresql": sa.text(
+        "delete from barrow_outbox"
+        " where position = any(array(select json_array_elements_text(cast(:positions as json))::bigint))"
+    ),
+    "sqlite": sa.text(
+        "delete from barrow_outbox where position in (select value from json_each(:positions))"
+    ),
+}
+
+
+class _Row(NamedTuple):
+    position: int
+    id: str
+    body: bytes
+    delay: float
 
 
 class _Sending:
@@ -58,7 +76,7 @@ class _Sending:
         try:
             if is_down(self.source.store):
                 raise Unavailable(self.source.store, "it has not come back yet")
-            while send(self.source, table.c.position.between(self.first, self.last)):
+            while send(self.source, (self.first, self.last)):
                 pass
         except (Unavailable, Busy, ConfigError, DBAPIError) as error:  # it has committed regardless
             log.error("messages wait in the outbox", queue=self.source.address, error=str(error))
@@ -88,35 +106,48 @@ def _insert(db: Connection, shared: dict[str, Any], bodies: Sequence[bytes]) -> 
     return added[0][0][0], added[-1][0][-1]
 
 
-def send(source: Source, own_rows: sa.ColumnElement[bool] | None = None) -> bool:
-    """Send the oldest rows and delete them. True if there may be more."""
+def send(source: Source, own_rows: tuple[int, int] | None = None) -> bool:
+    """Send the oldest rows, or those between two positions, and delete them. True if there may be more."""
     bindings.require(source)
     if database().single_writer:
         source.counts()  # find out that it is down before taking the only write lock
-    ours = table.c.queue == source.address
-    if own_rows is not None:  # a writer waits for a relay that has its rows; a relay skips what is locked
-        ours &= own_rows
-    sizes = sa.select(table.c.position, sa.func.length(table.c.body)).where(ours)
-    oldest = sizes.order_by(table.c.position).limit(_MOST_ROWS).with_for_update(skip_locked=own_rows is None)
-    with database().transaction(lock_timeout=2) as db:
-        found = db.execute(oldest).all()
-        if not (taken := _within_budget(found)):
+    # A writer waits for a relay that has its rows. A relay skips what is locked.
+    oldest = _oldest(database().now, skip_locked=own_rows is None)
+    first, last = own_rows or (0, _LAST_POSITION)
+    place = {"queue": source.address, "first": first, "last": last}
+    with database().transaction(lock_timeout=2, prefetch=[(oldest, place)]) as db:
+        if not (rows := [_Row(*row) for row in db.prefetched[0]]):
             return False
-        if own_rows is None and db.execute(oldest.where(table.c.position < taken[0]).limit(1)).first():
+        if own_rows is None and db.run_queries([(oldest, place | {"last": rows[0].position - 1})])[0]:
             return True  # another relay has just given up older rows, which go first
-        delay = sa.func.coalesce(table.c.due_at - database().now, 0).label("delay")
-        deletion = table.delete().where(
-            table.c.position.in_(sa.bindparam("taken", taken, literal_execute=True))
-        )
-        rows = sorted(db.execute(deletion.returning(*table.c, delay)), key=lambda row: row.position)
         outage = _send_rows(db, source, rows)
     if outage:
         raise outage
-    return len(found) == _MOST_ROWS or len(taken) < len(found)
+    return len(rows) == _MOST_ROWS or sum(len(row.body) for row in rows) > _MOST_BYTES
 
 
-def _send_rows(db: Connection, source: Source, rows: Sequence[Any]) -> Unavailable | None:
-    """If an outage comes midway, put back only the rows that are left, and give it."""
+@cache
+def _oldest(now: sa.ColumnElement[float], skip_locked: bool) -> sa.Executable:
+    """Locks a queue's oldest rows, and gives as many as fit the budget."""
+    position, size = table.c.position, sa.func.length(table.c.body).label("size")
+    chosen = (
+        table.c.queue == sa.bindparam("queue"),
+        position.between(sa.bindparam("first"), sa.bindparam("last")),
+    )
+    sizes = sa.select(position, size).where(*chosen).order_by(position).limit(_MOST_ROWS)
+    locked = sizes.with_for_update(skip_locked=skip_locked).subquery()
+    bytes_before = sa.func.sum(locked.c.size).over(order_by=locked.c.position) - locked.c.size
+    totals = sa.select(locked.c.position, bytes_before.label("bytes_before")).subquery()
+    return (
+        sa.select(position, table.c.id, table.c.body, sa.func.coalesce(table.c.due_at - now, 0))
+        .join(totals, totals.c.position == position)
+        .where(totals.c.bytes_before <= _MOST_BYTES)
+        .order_by(position)
+    )
+
+
+def _send_rows(db: Transaction, source: Source, rows: Sequence[_Row]) -> Unavailable | None:
+    """If an outage comes midway, delete only the rows that have gone, and give it."""
     done: set[str] = set()
     try:
         for seconds, alike in groupby(rows, key=lambda row: max(row.delay, 0)):
@@ -124,11 +155,10 @@ def _send_rows(db: Connection, source: Source, rows: Sequence[Any]) -> Unavailab
             for job_id in _relay(db, source, bodies, seconds, ids):
                 done.add(job_id)
     except Unavailable as outage:
-        if not done:
-            raise
-        left = [dict(zip(table.c.keys(), row, strict=False)) for row in rows if row.id not in done]
-        db.execute(table.insert(), left)
         return outage
+    finally:
+        positions = msgspec.json.encode([row.position for row in rows if row.id in done]).decode()
+        db.last_queries.append((_DELETE[db.dialect.name], {"positions": positions}))
     return None
 
 
@@ -140,16 +170,6 @@ def _relay(
     else:
         source.send(bodies, delay, ids)
         yield from ids
-
-
-def _within_budget(sizes: Iterable[tuple[int, int]]) -> list[int]:
-    positions, total = [], 0
-    for position, size in sizes:
-        if total > _MOST_BYTES:
-            break
-        positions.append(position)
-        total += size
-    return positions
 
 
 async def relay_forever(sources: Callable[[], Iterable[Source]]) -> None:
