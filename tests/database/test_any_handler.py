@@ -89,6 +89,29 @@ def translate_schemas(db, job, n):
     db.execution_options(schema_translate_map={"public": "other"})
 
 
+def set_up_once_for_each_connection(db, job, n):
+    if not db.info.get("set up"):
+        db.exec_driver_sql("set time zone 'Europe/Paris'")
+        db.info["set up"] = True
+
+
+def configure_the_driver(db, job, n):
+    driver = db.connection.driver_connection
+    driver.row_factory = psycopg.rows.dict_row
+    driver.adapters.register_loader("int4", psycopg.types.string.TextLoader)
+
+
+def read_a_value(db, job, n):
+    db.execute(
+        sa.text("insert into public.seen values (:job, :value)"),
+        {"job": job, "value": repr(db.scalar(sa.text("select 7 as a")))},
+    )
+
+
+def listen_for_the_commit(db, job, n):
+    sa.event.listen(db, "commit", lambda db: db.exec_driver_sql(f"notify news, 'committing {job}'"))
+
+
 def fail(db, job, n):
     assert n
 
@@ -129,6 +152,10 @@ STEPS = {
     "orm": use_the_orm,
     "stream": stream,
     "translate": translate_schemas,
+    "set up once": set_up_once_for_each_connection,
+    "driver": configure_the_driver,
+    "read": read_a_value,
+    "commit event": listen_for_the_commit,
     "fail": fail,
 }
 steps = st.lists(st.tuples(st.sampled_from(list(STEPS)), st.integers(0, 2)), max_size=5)
@@ -146,7 +173,7 @@ def in_a_plain_loop(engine, jobs):
         try:
             with plain.begin() as db:
                 handle(db, job, its_steps)
-        except (DBAPIError, AssertionError):
+        except Exception:
             failed.append(job)
     return failed
 

@@ -3,14 +3,17 @@
 import signal
 import sqlite3
 import threading
+import time
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from packaging.requirements import Requirement
-from sqlalchemy import text
+from sqlalchemy import event, text
 
 import barrow
 from barrow.database import database
+from barrow.database.pool import Pool
 from barrow.database.postgresql.silence import QUIET_SECONDS
 from tests.support.bouncer import PgBouncer
 from tests.support.manual import ROOT
@@ -75,6 +78,29 @@ async def test_a_few_connections_serve_two_pipelines_with_their_hooks_and_their_
     assert paid(postgres) == sorted([*range(100)] * 2)
 
 
+async def test_handlers_that_each_need_a_second_connection_go_on_at_the_limit(
+    postgres, postgres_server, login
+):
+    postgres_server.execute(f"alter role {login} connection limit 5")
+
+    def read_elsewhere(job, db):
+        time.sleep(0.02)
+        with barrow.transaction(read_only=True) as other:
+            other.execute(text("select 1"))
+
+    pipeline = payments("transactional", read_elsewhere)
+    pipeline.enqueue_many(orders(200))
+    await run_until_idle(pipeline)
+    assert paid(postgres) == list(range(200))
+
+
+def test_what_an_applications_connect_listener_sets_outlasts_barrows_reset(postgres):
+    event.listen(database().engine, "connect", lambda driver, _: driver.execute("set time zone 'Asia/Tokyo'"))
+    for _ in range(2):
+        with barrow.transaction() as db:
+            assert db.scalar(text("show time zone")) == "Asia/Tokyo"
+
+
 async def test_a_timeout_ends_its_session_at_the_connection_limit(postgres, postgres_server, login):
     postgres_server.execute(f"alter role {login} connection limit 4")
 
@@ -85,6 +111,15 @@ async def test_a_timeout_ends_its_session_at_the_connection_limit(postgres, post
     pipeline.enqueue_many(orders(20))
     await run_until_idle(pipeline)
     assert (paid(postgres), pipeline.source.counts().dead) == (list(range(6, 20)), 6)
+
+
+def test_connections_are_made_side_by_side_while_the_server_refuses_none(postgres):
+    all_connecting, connect = threading.Barrier(4), database().engine.raw_connection
+    pool = Pool(lambda: (all_connecting.wait(10), connect())[1])
+    with ThreadPoolExecutor(4) as threads:
+        for connection in threads.map(lambda _: pool.take(), range(4)):
+            pool.give_back(connection, reusable=False)
+    assert not all_connecting.broken
 
 
 def test_connections_that_stay_idle_are_closed(postgres, login, monkeypatch):

@@ -4,12 +4,17 @@ import re
 import threading
 import time
 from collections import Counter
+from contextlib import closing, suppress
 
 import pytest
 from sqlalchemy import text
-from sqlalchemy.exc import InvalidRequestError
+from sqlalchemy.exc import InvalidRequestError, OperationalError
+from sqlalchemy.orm import Session
 
 import barrow
+from barrow import database as databases
+from barrow.database.transactions import Begin, Owner
+from barrow.engine.outcomes import is_outage
 from barrow.sources.memory import Memory
 from tests.support.payments import NO_RETRY, create_paid, each_kind, paid, pay, payments
 from tests.support.serving import Order, is_idle, orders, run_until_idle, serving
@@ -142,7 +147,10 @@ async def test_what_a_handler_leaves_on_sqlite_does_not_reach_the_next_job(sqlit
     create_paid(sqlite)
 
     def litter(job, db):
-        db.exec_driver_sql("create temp table paid (order_id)")
+        assert db.scalar(text("select 'a'")) == "a"
+        db.connection.driver_connection.text_factory = bytes
+        if job.message.order_id % 2:
+            db.exec_driver_sql("create temp table paid (order_id)")
 
     pipeline = payments("transactional", litter)
     pipeline.enqueue_many(orders(5))
@@ -235,3 +243,108 @@ async def test_prefetched_rows_reach_the_handler_and_only_barrows_typed_sql_is_p
         "barrow_outbox",
     }
     assert not [sql for sql in prepared if re.search(r"\$\d+\b(?!::| as )", sql)]
+
+
+async def test_a_handler_that_tries_again_on_a_lost_connection_writes_once(postgres):
+    create_paid(postgres)
+    runs = []
+
+    @barrow.transactional(Memory(), retry=NO_RETRY)
+    def pipeline(job, db):
+        runs.append(job.id)
+        with suppress(OperationalError), Session(db) as session:
+            session.execute(
+                text("select pg_terminate_backend(pg_backend_pid()) where :first"), {"first": len(runs) == 1}
+            )
+            session.commit()
+        with Session(db) as session:
+            pay(session, 1)
+            session.commit()
+
+    pipeline.enqueue({})
+    await run_until_idle(pipeline)
+    assert paid(postgres) == [1]
+
+
+@pytest.mark.parametrize("fault", ["cannot be sent", "hangs"])
+async def test_a_job_that_fails_as_it_begins_harms_no_job_before_it(postgres, fault):
+    create_paid(postgres)
+    echo, release = text("select cast(:text as text)"), threading.Event()
+
+    def prefetch(jobs):
+        at_fault = jobs[0].message.order_id == 150
+        if at_fault and fault == "hangs":
+            release.wait(30)
+        return [(echo, {"text": "\0" if at_fault else ""})]
+
+    pipeline = payments("transactional", prefetch=prefetch, concurrency=3, timeout=1)
+    pipeline.enqueue_many(orders(200))
+    await run_until_idle(pipeline)
+    release.set()
+    assert paid(postgres) == [n for n in range(200) if n != 150]
+    assert [letter.body for letter in pipeline.source.dead_letters()] == [b'{"order_id":150}']
+
+
+def test_a_transaction_that_was_begun_ahead_in_vain_holds_up_no_other(postgres):
+    lock = Begin([(text("select pg_advisory_xact_lock(1)"), {})])
+    with postgres.begin() as elsewhere, closing(databases.database().session(Owner())) as session:
+        elsewhere.execute(*lock.queries[0])
+        with session.begin(Begin()):
+            session.chain(lambda: lock, on_delay=lambda: None)
+        with session.begin(Begin()) as db:
+            assert db.scalar(text("select 1")) == 1
+
+
+@pytest.mark.parametrize(
+    ("codes", "runs", "dead"), [(["40001", "40P01"], 3, 0), (["40P01"] * 2, 2, 1), (["53100"] * 9, 2, 1)]
+)
+async def test_errors_of_a_server_that_works_cost_an_attempt_after_the_free_runs(postgres, codes, runs, dead):
+    create_paid(postgres)
+    attempts = []
+
+    def fail(job, db):
+        attempts.append(job.attempt)
+        for code in codes[len(attempts) - 1 :][:1]:
+            db.exec_driver_sql(f"do $$ begin raise sqlstate '{code}'; end $$")
+
+    pipeline = payments("transactional", fail)
+    pipeline.enqueue(Order(1))
+    await run_until_idle(pipeline)
+    assert (attempts, pipeline.source.counts().dead) == ([1] * runs, dead)
+
+
+def test_a_full_disk_is_an_outage_while_no_other_write_finds_room(postgres):
+    refuse = "do $$ begin raise disk_full; end $$"
+    execute(
+        postgres,
+        "create function no_room() returns event_trigger language plpgsql as 'begin raise disk_full; end';"
+        " create event trigger no_room on ddl_command_start execute function no_room()",
+    )
+    with pytest.raises(barrow.Unavailable) as caught, barrow.transaction() as db:
+        db.exec_driver_sql(refuse)
+    assert is_outage(caught.value)
+    execute(postgres, "drop event trigger no_room")
+    caught.value.probe()
+
+
+async def test_a_handler_may_postpone_its_job_when_a_row_is_locked(postgres):
+    create_paid(postgres)
+
+    def lock_or_postpone(job, db):
+        try:
+            db.execute(text("lock table barrow_outbox in exclusive mode nowait"))
+        except OperationalError:
+            raise barrow.Postpone(600) from None
+
+    pipeline = payments("transactional", lock_or_postpone)
+    pipeline.enqueue(Order(1))
+    with postgres.begin() as rival:
+        rival.execute(text("lock table barrow_outbox in row share mode"))
+        async with serving(pipeline):
+            await eventually_async(lambda: pipeline.source.counts().delayed or is_idle(pipeline))
+    assert pipeline.source.counts() == barrow.Counts(0, 0, 1, 0, False)
+
+
+def test_closing_every_cursor_fails_and_says_why(postgres):
+    with pytest.raises(barrow.BarrowError, match="CLOSE ALL"), barrow.transaction() as db:
+        db.execute(text("close all"))

@@ -1,5 +1,7 @@
 """Where nothing is claimed ahead, a thread that is out of work settles and claims in one round trip."""
 
+import threading
+
 import pytest
 
 import barrow
@@ -75,3 +77,21 @@ async def test_a_message_that_keeps_killing_its_worker_is_still_screened(redis, 
         [0, 1, 2, 3],
         ["killer"],
     )
+
+
+async def test_once_a_suspect_has_run_alone_the_other_pipelines_go_on(redis, sqlite):
+    create_paid(sqlite)
+    mailed = threading.Event()
+    mail = barrow.pipeline(barrow.RedisList("mail"))(lambda job: mailed.set())
+
+    def wait_for_mail(job):
+        if job.id == "suspect":
+            mail.enqueue({})
+        else:
+            assert mailed.wait(10)
+
+    pipeline = serial(barrow.RedisList("jobs"), wait_for_mail)
+    redis.rpush("{jobs}:ready", "suspect 1 2\n0")
+    pipeline.enqueue_many([1, 2])
+    await run_until_idle(pipeline, mail)
+    assert paid(sqlite) == [0, 1, 2]

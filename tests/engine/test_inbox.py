@@ -24,7 +24,7 @@ def let_pass(database, seconds):
         db.execute(text("update barrow_inbox set expires_at = expires_at - :seconds"), {"seconds": seconds})
 
 
-@pytest.mark.parametrize("unset", [None, "", b"", UUID(int=0), str(UUID(int=0))])
+@pytest.mark.parametrize("unset", [None, "", b"", UUID(int=0), str(UUID(int=0)), (None, "")])
 async def test_a_key_that_was_never_set_makes_no_two_messages_one(sqlite, unset):
     create_paid(sqlite)
     pipeline = payments("transactional", key=lambda order: unset)

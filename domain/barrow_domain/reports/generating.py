@@ -96,10 +96,13 @@ def fail(db: Connection, record_id: int, generation: int | None, now: datetime) 
     if record.status != Status.GENERATING:
         return
     if not record.reason_to_drop(record.generation if generation is None else generation):
-        records = tables().records
-        db.execute(
-            update(records).where(records.c.id == record_id).values(status=Status.FAILED, update_time=now)
-        )
+        _set_status(db, record_id, Status.FAILED, now)
+
+
+def resume(db: Connection, record: LockedRecord, now: datetime) -> None:
+    """Set a failed record back to status 3, so that it shows if it fails again."""
+    if record.status == Status.FAILED:
+        _set_status(db, record.id, Status.GENERATING, now)
 
 
 def status_of(db: Connection, record_id: int) -> int | None:
@@ -133,6 +136,11 @@ def begin_call(db: Connection, record: LockedRecord, job_id: str, seconds: float
 
 def end_call(db: Connection, record_id: int, job_id: str) -> None:
     db.execute(delete(calls).where(calls.c.record_id == record_id, calls.c.job_id == job_id))
+
+
+def _set_status(db: Connection, record_id: int, status: Status, now: datetime) -> None:
+    records = tables().records
+    db.execute(update(records).where(records.c.id == record_id).values(status=status, update_time=now))
 
 
 class _Statements(NamedTuple):

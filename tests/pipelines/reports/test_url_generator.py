@@ -105,9 +105,10 @@ def test_a_service_may_complete_the_record_after_it_has_answered(records, queue,
 def test_a_service_that_sets_status_5_has_failed_at_once(records, queue, service, worker):
     records.add(41)
     service.leaves = 5
-    queue.push(41, RetryCount=3)
+    queue.push(41)
     worker()
     eventually(queue.dead)
+    assert (len(service.received), records.status(41)) == (4, 5)
     assert "left it in status 5" in build().source.dead_letters()[0].error
 
 

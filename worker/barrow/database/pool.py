@@ -1,5 +1,6 @@
 """A process's connections. When the server will give no more, threads take turns with those they have."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -14,6 +15,7 @@ STORE = "the database"
 _IDLE_SECONDS = 10  # after which a connection is closed, so that another process can have it
 _PATIENCE_SECONDS = 3
 _ASK_AGAIN_SECONDS = 1
+_CAUTION_SECONDS = 10
 
 
 class NoFreeConnection(Unavailable):
@@ -28,11 +30,10 @@ class Pool:
         self._changed = threading.Condition()
         self._idle: deque[tuple[PoolProxiedConnection, float]] = deque()  # the longest idle first
         self._waiting: deque[object] = deque()
-        # One thread connects at a time: near its limit, a server refuses all who ask together.
-        self._connecting = False
+        self._connecting = 0
         self._refusal: Unavailable | None = None  # the latest
         self._outages = 0  # refusals that came when there was no connection to wait for
-        self._ask_again_at = 0.0
+        self._refused_at = -math.inf
         self.in_use = 0
 
     def take(self, *, for_new_work: bool = False) -> PoolProxiedConnection:
@@ -40,14 +41,17 @@ class Pool:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             with self._changed:
-                if self._waiting or not self._can_serve():
+                if self._waiting or not self._can_serve(for_new_work):
                     self._wait_for_turn(deadline, for_new_work)
-                if self._idle:
+                if self._has_idle(for_new_work):
                     self.in_use += 1
                     return self._idle.pop()[0]
-                self._connecting = True
-            if connection := self._try_to_connect():
-                return connection
+                self._connecting += 1
+            self._add_connection()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.in_use and not self._idle
 
     def give_back(self, connection: PoolProxiedConnection, *, reusable: bool) -> None:
         if not reusable and connection.is_valid:
@@ -64,40 +68,50 @@ class Pool:
             while self._idle and self._idle[0][1] <= time.monotonic() - for_seconds:
                 self._idle.popleft()[0].invalidate()
 
-    def _try_to_connect(self) -> PoolProxiedConnection | None:
-        """None if the server refused, but there are connections to wait for."""
+    def _add_connection(self) -> None:
+        """A refusal is raised only if there is no connection to wait for, and none is being made."""
         connection = None
         try:
             connection = self._connect()
         except Unavailable as refusal:
-            self._refusal, self._ask_again_at = refusal, time.monotonic() + _ASK_AGAIN_SECONDS
-            if not self.in_use and not self._idle:
+            self._refusal, self._refused_at = refusal, time.monotonic()
+            if self.is_empty and self._connecting == 1:
                 self._outages += 1
                 raise
         finally:
             with self._changed:
-                self._connecting = False
-                self.in_use += connection is not None
+                self._connecting -= 1
+                if connection:
+                    self._idle.append((connection, time.monotonic()))
                 self._changed.notify_all()
-        return connection
 
-    def _wait_for_turn(self, deadline: float, last_in_line: bool) -> None:
+    def _wait_for_turn(self, deadline: float, for_new_work: bool) -> None:
         place, outages = object(), self._outages
-        (self._waiting.append if last_in_line else self._waiting.appendleft)(place)
+        (self._waiting.append if for_new_work else self._waiting.appendleft)(place)
         try:
             while True:
                 if self._refusal and self._outages > outages:
                     raise Unavailable(STORE, self._refusal.__cause__, self._refusal.probe)
-                if self._waiting[0] is place and self._can_serve():
+                if self._waiting[0] is place and self._can_serve(for_new_work):
                     return
                 if (left := deadline - time.monotonic()) <= 0:
-                    raise NoFreeConnection(STORE, self._refusal.__cause__ if self._refusal else "no answer")
+                    raise NoFreeConnection(STORE, self._refusal and self._refusal.__cause__)
                 self._changed.wait(min(left, _ASK_AGAIN_SECONDS))
         finally:
             self._waiting.remove(place)
             self._changed.notify_all()
 
-    def _can_serve(self) -> bool:
+    def _can_serve(self, for_new_work: bool) -> bool:
         """Whether a connection is idle, or it is time to ask the server for another."""
-        may_ask = not self.in_use or time.monotonic() >= self._ask_again_at
-        return bool(self._idle) or (may_ask and not self._connecting)
+        if self._has_idle(for_new_work) or not self._is_near_the_limit():
+            return True
+        # Near its limit, a server refuses all who ask together.
+        is_time = not self.in_use or time.monotonic() >= self._refused_at + _ASK_AGAIN_SECONDS
+        return is_time and not self._connecting
+
+    def _has_idle(self, for_new_work: bool) -> bool:
+        """Near the limit, the last one is kept for running handlers, which may each need a second."""
+        return len(self._idle) > (1 if for_new_work and self.in_use and self._is_near_the_limit() else 0)
+
+    def _is_near_the_limit(self) -> bool:
+        return time.monotonic() < self._refused_at + _CAUTION_SECONDS

@@ -32,7 +32,8 @@ class Trouble(Enum):
     DEADLOCK = auto()
     CONFLICT = auto()
     READ_ONLY = auto()
-    OUTAGE = auto()
+    STORAGE = auto()
+    ENDED_BY_HANDLER = auto()
     LATE_ISOLATION = auto()
 
 
@@ -81,9 +82,13 @@ class Database(ABC):
     def probe(self) -> None:
         """Raise `Unavailable` unless the database can be written to."""
 
+    def probe_storage(self) -> None:
+        """The same, and it has to have room."""
+        self.probe()
+
     @abstractmethod
     def check(self) -> None:
-        """The same, but raise `ConfigError` for what waiting will not mend."""
+        """Like `probe`, but raise `ConfigError` for what waiting will not mend."""
 
     @abstractmethod
     def trouble(self, error: DBAPIError) -> Trouble | None: ...
@@ -115,11 +120,15 @@ class Database(ABC):
 class Session(ABC):
     """A connection that one thread keeps for one transaction after another, until it closes the session."""
 
+    driver_options: tuple[str, ...]  # attributes that a handler may set on the driver's connection
+
     def __init__(self, database: Database, owner: Owner) -> None:
         self.database, self.owner = database, owner
         self.connection: PoolProxiedConnection | None = None
         self.driver: Any = None
         self.reusable = True  # false once the connection is broken, or in a state that is not known
+        self._options: dict[str, object] = {}  # the driver's, as the pool gave it
+        self._info: dict[Any, Any] = {}  # SQLAlchemy's `db.info`, likewise
         self.committing = False
         self.is_locked_out = False  # it could not begin, since another has the only write lock
         self.mark: int | None = None  # by which the server can find its transaction
@@ -131,6 +140,8 @@ class Session(ABC):
         if self.connection is None:
             self.connection = self.database.pool.take(for_new_work=for_new_work)
             self.driver, self.reusable = self.connection.driver_connection, True
+            self._options = {name: getattr(self.driver, name) for name in self.driver_options}
+            self._info = self.connection.info.copy()
             with self.database.connected_lock:
                 self.database.connected.add(self)
 
@@ -151,17 +162,24 @@ class Session(ABC):
         """A transaction that commits when its block ends."""
         db = None
         try:
+            if not begin.read_only:
+                self._refuse_if_interrupted()
             db = Transaction(self, begin, self._begin_on_a_live_connection(begin))
-            yield db
+            try:
+                yield db
+                db.dispatch.commit(db)  # for SQLAlchemy's listeners
+            finally:
+                self._restore_options()
             self._verify(db)
             self.committing = True  # before the check, so that a cut either sees this or is seen
-            if self.owner.interrupted:
-                raise BarrowError("the job was interrupted, so it cannot commit")
+            self._refuse_if_interrupted()
             self._commit(db.last_queries)
         except BaseException as error:
             self._end_quietly(self._roll_back)
-            cause = (db and db.fault) or error  # a handler may have wrapped it in an error of its own
-            if not self.owner.interrupted and (meaning := self._explain(cause, begin.read_only)):
+            cause = (db and db.fault) or error
+            meaning = None if self.owner.interrupted else self._explain(cause, begin.read_only)
+            # A handler's own answer to a database error stands, unless that error was not the job's fault.
+            if meaning and (cause is error or isinstance(cause, Busy) or isinstance(meaning, Unavailable)):
                 raise meaning from error
             raise
         finally:
@@ -176,13 +194,11 @@ class Session(ABC):
             self.database.note_fault(db, error)
             raise
 
-    @property
-    def can_chain(self) -> bool:
-        """Whether it is worth calling `chain`."""
-        return False
+    def chain(self, following: Callable[[], Begin | None], on_delay: Callable[[], None]) -> None:  # noqa: B027
+        """If it can, begin the next transaction in the round trip that commits this one.
 
-    def chain(self, following: Begin, on_delay: Callable[[], None]) -> None:  # noqa: B027
-        """Begin the next transaction in the round trip that commits this one, unless the commit is slow."""
+        `following` is asked once the commit is on its way. `on_delay` is called if the commit is slow.
+        """
 
     @abstractmethod
     def cut(self) -> None:
@@ -199,13 +215,24 @@ class Session(ABC):
         self.connect()
         return self._begin(begin)
 
+    def _restore_options(self) -> None:
+        if self.connection and self.connection.is_valid:
+            for name, value in self._options.items():
+                setattr(self.driver, name, value)
+            self.connection.info.clear()
+            self.connection.info.update(self._info)
+
+    def _refuse_if_interrupted(self) -> None:
+        if self.owner.interrupted:
+            raise BarrowError("the job was interrupted, so it cannot commit")
+
     def _verify(self, db: Transaction) -> None:
         """Raise if the work so far can no longer commit whole."""
         if isinstance(db.fault, BarrowError):
             raise db.fault
         if db.invalidated or not self._is_intact(db):
             if db.fault is None:
-                raise BarrowError(CANNOT_END)
+                raise BarrowError(f"{CANNOT_END}; nor can it swallow an error of the driver")
             cause = getattr(db.fault, "orig", db.fault)
             raise BarrowError(f"the handler swallowed a database error: {cause}") from db.fault
         db.fault = None
@@ -219,14 +246,10 @@ class Session(ABC):
         trouble = self.database.trouble(error)
         if error.connection_invalidated or (trouble is Trouble.READ_ONLY and not read_only):
             self._drop_connections()
-            try:
-                self.database.probe()
-            except Unavailable as outage:
-                return outage
-            return Disrupted(STORE, error.orig)
+            return _outage_or_disruption(self.database.probe, error)
         match trouble:
-            case Trouble.OUTAGE:
-                return self.database.outage(error)
+            case Trouble.STORAGE:
+                return _outage_or_disruption(self.database.probe_storage, error)
             case Trouble.DEADLOCK:
                 return Disrupted(STORE, error.orig)
             case Trouble.CONFLICT:
@@ -235,6 +258,8 @@ class Session(ABC):
                 return Busy(f"{STORE} is busy: {error.orig}")
             case Trouble.LATE_ISOLATION:
                 return BarrowError(CANNOT_ISOLATE)
+            case Trouble.ENDED_BY_HANDLER:
+                return BarrowError(f"{CANNOT_END}; nor can it run CLOSE ALL")
         return None
 
     def _drop_connections(self) -> None:
@@ -274,3 +299,12 @@ class Session(ABC):
 
     def _finish(self) -> None:  # noqa: B027
         """Make the connection fit for the pool."""
+
+
+def _outage_or_disruption(probe: Callable[[], None], error: DBAPIError) -> Unavailable:
+    """An error is an outage only if others would meet it too."""
+    try:
+        probe()
+    except Unavailable as outage:
+        return outage
+    return Disrupted(STORE, error.orig)

@@ -20,9 +20,10 @@ _BUSY_SECONDS = 10
 _TROUBLES = {
     sqlite3.SQLITE_BUSY: Trouble.LOCK_WAIT,
     sqlite3.SQLITE_READONLY: Trouble.READ_ONLY,
-    sqlite3.SQLITE_FULL: Trouble.OUTAGE,
-    sqlite3.SQLITE_IOERR: Trouble.OUTAGE,
-    sqlite3.SQLITE_CANTOPEN: Trouble.OUTAGE,
+    sqlite3.SQLITE_AUTH: Trouble.ENDED_BY_HANDLER,
+    sqlite3.SQLITE_FULL: Trouble.STORAGE,
+    sqlite3.SQLITE_IOERR: Trouble.STORAGE,
+    sqlite3.SQLITE_CANTOPEN: Trouble.STORAGE,
 }
 _OUTLIVES_A_TRANSACTION = {
     sqlite3.SQLITE_ATTACH,
@@ -111,6 +112,8 @@ class SQLite(Database):
 class SQLiteSession(Session):
     """Its transactions are serializable, whatever level is asked for."""
 
+    driver_options = ("row_factory", "text_factory")
+
     def cut(self) -> None:
         if self.committing:  # a COMMIT after our rollback would succeed, and store nothing
             return
@@ -164,7 +167,9 @@ class SQLiteSession(Session):
 
     def _execute(self, sql: str, arguments: Sequence[object] = ()) -> Rows:
         try:
-            rows: Rows = self.driver.execute(sql, arguments).fetchall()
+            cursor = self.driver.cursor()
+            cursor.row_factory = None
+            rows: Rows = cursor.execute(sql, arguments).fetchall()
         except sqlite3.Error as error:
             raise DBAPIError.instance(sql, None, error, sqlite3.Error) from error
         return rows

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, cast, get_args
 
 from msgspec import Struct
-from sqlalchemy import Connection, RootTransaction
+from sqlalchemy import Connection, PoolProxiedConnection
 from sqlalchemy.exc import ResourceClosedError
 
 from barrow.database.queries import Query, Rows
@@ -63,6 +63,8 @@ class Transaction(Connection):
     """The connection that a handler gets. Each transaction has a new one, so no option of it lasts."""
 
     def __init__(self, session: "Session", begin: Begin, prefetched: list[Rows]) -> None:
+        assert session.connection
+        self._connection = session.connection
         super().__init__(session.database.engine, session.connection)
         self._session: Session | None = session
         super().begin()
@@ -87,9 +89,16 @@ class Transaction(Connection):
         """Run barrow's own statements in one round trip, whatever role, path or options a handler has set."""
         return self._open_session().run(self, queries)
 
-    def begin(self) -> RootTransaction:
-        self._open_session()  # SQLAlchemy calls this for a statement that comes after `expire`
-        return super().begin()
+    def begin(self) -> NoReturn:
+        """SQLAlchemy also calls this by itself, to go on after a rollback or on a new connection."""
+        self._open_session()
+        raise BarrowError(f"{CANNOT_END}; and for a savepoint, call begin_nested()")
+
+    @property
+    def connection(self) -> PoolProxiedConnection:
+        """Never a new one in place of one that was lost, since that would have no guard and no inbox row."""
+        self._open_session()
+        return self._connection
 
     def expire(self) -> None:
         """Make any later use fail, since the connection goes on to another job."""

@@ -7,12 +7,13 @@ A new token at a known place is either that store after it lost its data, or ano
 same. It is another if the bound token is still seen afterwards, which is why running processes renew it.
 """
 
+import json
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import anyio
@@ -22,6 +23,7 @@ from sqlalchemy.exc import DBAPIError
 
 from barrow.config import setting
 from barrow.database import database
+from barrow.database.transactions import Transaction
 from barrow.engine.outages import is_down
 from barrow.engine.source import Identity, Source
 from barrow.engine.threads import in_thread
@@ -47,6 +49,17 @@ _INSERT = sa.text(
     "insert into barrow_bindings (queue, token, places, rivals, seen_at, expires_at)"
     " values (:queue, :token, '[]', '{}', 0, 0) on conflict do nothing"
 )
+_BINDING = sa.text(
+    "select token, cast(places as text), cast(rivals as text), seen_at"
+    " from barrow_bindings where queue = :queue"
+)
+
+
+class _Binding(NamedTuple):
+    token: str
+    places: list[str]
+    rivals: dict[str, float]
+    seen_at: float
 
 
 class BoundElsewhere(ConfigError):
@@ -93,7 +106,7 @@ def confirm(source: Source, *, force: bool = False) -> Identity:
     known, asked_at = _known_of(source), time.monotonic()
     identity = _identify(source)
     with database().transaction(read_only=True) as db:
-        binding = db.execute(_binding_of(source)).first()
+        binding = _read_through(db, source)
     if not (binding and binding.token == identity.token and identity.place in binding.places):
         known.confirmed_at = known.screened_at = -math.inf
         if refusal := _claim(source, identity, force):
@@ -116,8 +129,7 @@ def screen(db: sa.Connection, source: Source) -> None:
         return
     refusal = None
     with suppress(BarrowError, DBAPIError):
-        with _not_streaming(db), db.begin_nested():  # a producer may have the right to the outbox alone
-            binding = db.execute(_binding_of(source)).first()
+        binding = _read_through(db, source)
         if binding and _is_another(binding, identity := _identify(source), known):
             refusal = BoundElsewhere(source, identity, binding)
     if refusal:
@@ -159,7 +171,7 @@ def _claim(source: Source, identity: Identity, force: bool) -> BarrowError | Non
     update = table.update().where(table.c.queue == source.address)
     with database().transaction(lock_timeout=_LOCK_SECONDS) as db:
         db.execute(_INSERT, {"queue": source.address, "token": token})
-        binding = db.execute(_binding_of(source).with_for_update()).one()
+        binding = db.execute(sa.select(table).where(table.c.queue == source.address).with_for_update()).one()
         now = db.execute(sa.select(database().now)).scalar_one()
         places, rivals = binding.places, binding.rivals
         if binding.token != token:
@@ -192,15 +204,17 @@ def _is_another(binding: Any, identity: Identity, known: _Known) -> bool:
     return not saw_it_change and bool(binding.seen_at > binding.rivals.get(identity.token, math.inf))
 
 
-@contextmanager
-def _not_streaming(db: sa.Connection) -> Iterator[None]:
-    """A savepoint fails on a connection that its owner has told to stream results."""
-    theirs = {name: db.get_execution_options().get(name) for name in ("stream_results", "yield_per")}
-    db.execution_options(**dict.fromkeys(theirs))
-    try:
-        yield
-    finally:
-        db.execution_options(**theirs)
+def _read_through(db: sa.Connection, source: Source) -> _Binding | None:
+    query = _BINDING, {"queue": source.address}
+    if isinstance(db, Transaction):
+        [rows] = db.run_queries([query])
+    else:
+        with db.begin_nested():  # a producer may have the right to the outbox alone
+            rows = db.execute(*query).all()
+    if not rows:
+        return None
+    token, places, rivals, seen_at = rows[0]
+    return _Binding(token, json.loads(places), json.loads(rivals), seen_at)
 
 
 def _known_of(source: Source) -> _Known:
@@ -211,10 +225,6 @@ def _known_of(source: Source) -> _Known:
 def _identify(source: Any) -> Identity:
     identify: Callable[[], Identity] = source.identify
     return identify()
-
-
-def _binding_of(source: Source) -> sa.Select[Any]:
-    return sa.select(table).where(table.c.queue == source.address)
 
 
 def _expiry() -> sa.ColumnElement[float]:

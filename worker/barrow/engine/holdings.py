@@ -87,6 +87,7 @@ class Holdings:
         self._bytes = self._closings = 0
         # To keep the queue's order, claiming and handing back never overlap.
         self._receiving, self._returning = False, 0
+        self._receiver_waits = False  # for room
         self._recent, self._recent_at = 0.0, anyio.current_time()
         self._settling_since = self._round_trip = 0.0
         self._arrived = Bell()
@@ -98,7 +99,9 @@ class Holdings:
 
     async def room(self) -> int:
         """Wait until more can be claimed, and say how many."""
+        self._receiver_waits = True
         await self.changed.until(lambda: self._room() > 0)
+        self._receiver_waits = False
         self._receiving = True
         return max(1, self._room())
 
@@ -192,7 +195,9 @@ class Holdings:
         """
         done: Outcomes = [(claim, DONE) for claim in claims if self.running.pop(claim, None)]
         arrived = None
-        if not (self.backlog or self._most_ahead or self._receiving or self._closings or self._returning):
+        if self._receiver_waits and not (
+            self.backlog or self._most_ahead or self._closings or self._returning
+        ):
             with suppress(Unavailable):  # the settler will wait it out
                 arrived = self._exchange(done)
         if arrived is None:
@@ -212,8 +217,10 @@ class Holdings:
         if isinstance(error, Rerun):
             again = replace(claim, deadline=None, interruption=None, max_batch_size=error.max_batch_size)
             self.backlog.appendleft(again)
-        elif isinstance(error, Disrupted) and claim.free_runs < error.free_runs:
-            self.backlog.appendleft(replace(claim, deadline=None, free_runs=claim.free_runs + 1))
+        elif isinstance(error, Disrupted) and claim.disruption < 1:
+            self.backlog.appendleft(
+                replace(claim, deadline=None, disruption=claim.disruption + 1 / error.free_runs)
+            )
         else:
             self._failures.append((claim, error))
         return True

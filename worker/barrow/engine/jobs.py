@@ -36,7 +36,7 @@ class Claim(Struct, eq=False, gc=False):
     deadline: float | None = None
     interruption: BaseException | None = None
     max_batch_size: int | None = None  # set once a batch with it has failed
-    free_runs: int = 0  # how many it has had, after a deadlock, a conflict or a lost connection
+    disruption: float = 0  # the share of its free runs that conflicts and lost connections have used
 
 
 current_pipeline: ContextVar[str] = ContextVar("barrow.pipeline")

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 M = TypeVar("M")
 
 # What Go and .NET write for a field that was never set. Taken as keys, they would make many messages one.
-_UNSET_KEYS = ("", b"", UUID(int=0), str(UUID(int=0)))
+_UNSET_KEYS = (None, "", b"", UUID(int=0), str(UUID(int=0)))
 
 # A process relays the outbox for every pipeline it knows, since it may have written to any of them.
 declared: "WeakSet[Pipeline[Any]]" = WeakSet()
@@ -149,7 +149,7 @@ class Pipeline(Generic[M]):
         except bindings.Undecided:
             raise
         except (Unavailable, Busy, DBAPIError) as error:
-            if inbox.table not in self.tables:
+            if not self.writes_once:
                 return  # it can run without the database, and the relay asks again before it sends
             if isinstance(error, DBAPIError):
                 cause = str(error.orig).partition("\n")[0]
@@ -163,7 +163,7 @@ class Pipeline(Generic[M]):
         if self.retry_count:
             claim.attempt = max(claim.attempt, getattr(message, self.retry_count) + 1)
         key = self.key(message) if self.key else None
-        job_id = claim.id if key is None or key in _UNSET_KEYS else str(key)
+        job_id = claim.id if key is None or _is_unset(key) else str(key)
         claim.job = job = Job(job_id, message, claim.attempt, claim.queued_at)
         return job
 
@@ -172,3 +172,7 @@ class Pipeline(Generic[M]):
         if self.retry_count is None:
             return None
         return self.codec.rewrite(claim.body, replace(job.message, **{self.retry_count: claim.attempt}))
+
+
+def _is_unset(key: object) -> bool:
+    return all(map(_is_unset, key)) if isinstance(key, tuple | list) else key in _UNSET_KEYS

@@ -94,7 +94,11 @@ class Turn:
                     self._put_back_upcoming()
                     self._blame(batch.claims, error)
                     return
-                self._holdings.finish_and_claim(batch.claims)
+                if self._upcoming:  # its transaction has begun, so it must not wait for the queue
+                    for claim in batch.claims:
+                        self._holdings.finish(claim)
+                else:
+                    self._holdings.finish_and_claim(batch.claims)
                 self._limiter.cpu_seconds.append(thread_time() - cpu_before)
 
     def _next_batch(self) -> Batch | None:
@@ -120,13 +124,14 @@ class Turn:
         in_time = self._ends_at is None or perf_counter() < self._ends_at
         return in_time and bool(self._holdings.backlog) and not self._slot.interrupted
 
-    def _gather(self) -> Batch | None:
+    def _gather(self, *, ahead: bool = False) -> Batch | None:
         """Take what is there. An unreadable message fails by itself, before the transaction."""
         claims: list[Claim] = []
         jobs, size = [], self._pipeline.slot_size
         while len(claims) < size and (claim := self._holdings.start(self._slot)):
             size = min(size, claim.max_batch_size or size)
-            if len(claims) >= size:
+            # A job that may be at fault starts with no other in its slot, so that it can be blamed.
+            if len(claims) >= size or (ahead and claim.max_batch_size):
                 self._put_back([claim])
                 break
             try:
@@ -154,17 +159,15 @@ class Turn:
                 )
                 self._holdings.durations.append(perf_counter() - started)
             # now() dates from BEGIN, so the next one must not begin while a hook or a send is still to come.
-            nothing_follows = not (self._writer.after_commit or db.after_commit)
-            if nothing_follows and self._session.can_chain and self._has_more_to_do():
-                self._chain()
+            if not (self._writer.after_commit or db.after_commit):
+                self._session.chain(self._take_upcoming, on_delay=self._put_back_upcoming)
         if skipped := len(batch.jobs) - len(new):
             self._holdings.duplicates.append(skipped)
         return db
 
-    def _chain(self) -> None:
-        self._upcoming = self._gather()
-        if self._upcoming:
-            self._session.chain(self._upcoming.begin, on_delay=self._put_back_upcoming)
+    def _take_upcoming(self) -> Begin | None:
+        self._upcoming = self._gather(ahead=True) if self._has_more_to_do() else None
+        return self._upcoming.begin if self._upcoming else None
 
     def _follow_up(self, batch: Batch, db: Transaction) -> None:
         if db.after_commit or self._writer.after_commit:

@@ -4,11 +4,13 @@ import re
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from typing import cast
 
 import psycopg
 from sqlalchemy import URL, Double, PoolProxiedConnection, event, literal_column
 from sqlalchemy.exc import DBAPIError
 
+from barrow.database.pool import STORE
 from barrow.database.postgresql.monitor import Monitor
 from barrow.database.postgresql.session import GuardedConnection, PostgreSQLSession
 from barrow.database.sessions import Database, Session, Trouble
@@ -27,8 +29,8 @@ _TROUBLES = {
     "40P01": Trouble.DEADLOCK,
     "40001": Trouble.CONFLICT,  # a serialization failure
     "25006": Trouble.READ_ONLY,
-    "53100": Trouble.OUTAGE,  # the disk is full
-    "58030": Trouble.OUTAGE,  # an I/O error
+    "53100": Trouble.STORAGE,  # the disk is full
+    "58030": Trouble.STORAGE,  # an I/O error
 }
 _MISCONFIGURED = re.compile(
     "authentication failed|no password|pg_hba|invalid connection option"
@@ -46,7 +48,9 @@ class PostgreSQL(Database):
         self._options = dict(self.engine.dialect.create_connect_args(self.engine.url)[1])
         self._monitor = Monitor(self._options)
         self._lost: set[int] = set()  # the marks of transactions that may live on without their connection
-        event.listen(self.engine, "do_connect", lambda *_: self._open())
+        event.listen(
+            self.engine, "do_connect", lambda *_: GuardedConnection.open(self._options, self._is_forsaken)
+        )
 
     def session(self, owner: Owner) -> Session:
         return PostgreSQLSession(self, owner)
@@ -72,11 +76,23 @@ class PostgreSQL(Database):
 
     def probe(self) -> None:
         try:
-            if self._monitor.is_read_only():
-                raise self.outage("the server is read-only")
+            try:
+                read_only = self._monitor.is_read_only()
+            except psycopg.OperationalError as error:
+                if self.pool.is_empty or isinstance(error, psycopg.errors.ConnectionTimeout):
+                    raise
+                read_only = self._is_read_only_for_the_pool()  # it may have all that we are allowed
         except psycopg.Error as error:
-            self.pool.close_idle()  # they may be all that the server allows
             raise self.outage(error) from error
+        if read_only:
+            raise self.outage("the server is read-only")
+
+    def probe_storage(self) -> None:
+        self.probe()
+        try:
+            self._monitor.write_a_megabyte()
+        except psycopg.Error as error:
+            raise Unavailable(STORE, error, self.probe_storage) from error
 
     def check(self) -> None:
         try:
@@ -90,9 +106,28 @@ class PostgreSQL(Database):
         code = getattr(error.orig, "sqlstate", "")
         if code == "25001" and "isolation" in str(error.orig).lower():
             return Trouble.LATE_ISOLATION
+        if code == "34000" and "barrow_guard" in str(error.orig):
+            return Trouble.ENDED_BY_HANDLER
         return _TROUBLES.get(code)
 
+    def _is_read_only_for_the_pool(self) -> bool:
+        connection, read_only = self.pool.take(), None
+        try:
+            read_only = self._monitor.is_read_only(connection.driver_connection)
+            return read_only
+        finally:
+            self.pool.give_back(connection, reusable=read_only is False)
+
     def _connect(self) -> PoolProxiedConnection:
+        connection = self._connect_or_use_the_spare()
+        try:
+            cast(GuardedConnection, connection.driver_connection).introduce()
+        except psycopg.Error as error:
+            connection.invalidate()
+            raise self.outage(error) from error
+        return connection
+
+    def _connect_or_use_the_spare(self) -> PoolProxiedConnection:
         if self.pool.in_use:
             self._monitor.regain_spare()
         try:
@@ -103,15 +138,6 @@ class PostgreSQL(Database):
                 raise
         time.sleep(_HANG_UP_SECONDS)  # the spare may have been the only connection that we are allowed
         return super()._connect()
-
-    def _open(self) -> GuardedConnection:
-        connection = GuardedConnection.open(self._options, self._is_forsaken)
-        try:
-            connection.introduce()
-        except BaseException:
-            connection.close()
-            raise
-        return connection
 
     def _is_forsaken(self, connection: GuardedConnection) -> bool:
         return self._monitor.has_forgotten(connection.info.backend_pid, connection.mark)

@@ -56,8 +56,13 @@ class Monitor:
         self._counted_at = -QUIET_SECONDS
         self._working: Rows | None = None
 
-    def is_read_only(self) -> bool:
-        return bool(self._ask("show transaction_read_only")[0][0] == "on")
+    def is_read_only(self, borrowed: psycopg.Connection[Any] | None = None) -> bool:
+        sql = "show transaction_read_only"
+        return bool((_ask_on(borrowed, sql) if borrowed else self._ask(sql))[0][0] == "on")
+
+    def write_a_megabyte(self) -> None:
+        with suppress(psycopg.errors.InsufficientPrivilege):  # then there is no telling
+            self._ask("create temp table barrow_probe on commit drop as select generate_series(1, 30000)")
 
     def end(self, workers: Collection[str], marks: Collection[int]) -> None:
         self._ask(_END, list(map(_worker_number, workers)), list(marks))
@@ -95,9 +100,7 @@ class Monitor:
     def _ask(self, sql: str, *arguments: object) -> Rows:
         connection = self._connect()
         try:
-            with connection.transaction():
-                connection.execute("set local role none")  # only the login may see and end its sessions
-                rows = connection.execute(sql, arguments).fetchall()
+            rows = _ask_on(connection, sql, *arguments)
         except BaseException:
             connection.close()
             raise
@@ -123,3 +126,10 @@ class Monitor:
         if old:
             old.close()
         return old is not None
+
+
+def _ask_on(connection: psycopg.Connection[Any], sql: str, *arguments: object) -> Rows:
+    with connection.transaction():
+        connection.execute("set local role none")  # only the login may see and end its sessions
+        answer = connection.execute(sql, arguments)
+        return answer.fetchall() if answer.description else []

@@ -3,8 +3,8 @@
 import socket
 import sys
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count
 
 import psycopg
@@ -69,12 +69,17 @@ class RoundTrips:
             raise self._abandon(error) from None
         self._unread.append((commands, preparing))
 
-    def send_together(self, first: Sequence[Command], second: Sequence[Command]) -> None:
-        """libpq writes at each sync point. One packet wakes the server once, which gains about 5 %."""
+    @contextmanager
+    def in_one_packet(self) -> Iterator[None]:
+        """libpq writes at each sync point. One packet wakes the server once, which gains about 5 %.
+
+        If the block is slow, Linux sends what it has after 0.2 s.
+        """
         self._hold_packets(True)
-        self.send(first)
-        self.send(second)
-        self._hold_packets(False)
+        try:
+            yield
+        finally:
+            self._hold_packets(False)
 
     def receive(
         self, required: int | None = None, on_delay: Callable[[], None] | None = None

@@ -6,12 +6,15 @@ Each bar is a sync point. So a commit is answered before the next transaction ca
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import psycopg
+from psycopg.adapt import AdaptersMap
 from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
 from sqlalchemy import Executable
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
@@ -75,18 +78,26 @@ class GuardedConnection(WatchedConnection):
     guarded = False
     touched = False  # by other statements than barrow's own, in this transaction
     mark: int | None = None  # of its latest transaction
+    _lent_adapters: AdaptersMap | None = None
+
+    @property
+    def adapters(self) -> AdaptersMap:
+        return self._lent_adapters or super().adapters
+
+    def lend(self) -> None:
+        """Hand it to a transaction. An adapter that its handler registers lasts until the next one."""
+        self.guarded, self.touched, self._lent_adapters = True, False, AdaptersMap(super().adapters)
 
     def introduce(self) -> None:
         """Learn what a clean session looks like, and whether it stays ours between transactions."""
-        self.autocommit = True
-        pid, settings, *context = self.execute(_DESCRIBE).fetchall()[0]
-        self.autocommit = False
+        pid, settings, *context = self.cursor(row_factory=tuple_row).execute(_DESCRIBE).fetchall()[0]
+        self.commit()
         self.is_direct: bool = pid == self.info.backend_pid  # a pooler makes up a pid for its client
         self.round_trips = RoundTrips(self, prepares=self.is_direct)
         bind = self.round_trips.bind
         self.use_own_context = bind(_USE_OWN_CONTEXT, *context)
         self.reset: list[Command] = [*_RESET, bind(_RESET_USER, *context[:2])]
-        if settings:  # a pooler has set these
+        if settings:  # a pooler or a `connect` listener has set these
             self.reset.append(bind(_RESTORE_SETTINGS, msgspec.json.encode(settings).decode()))
 
     def cursor(self, *arguments: Any, **options: Any) -> Any:
@@ -99,20 +110,17 @@ class GuardedConnection(WatchedConnection):
 class PostgreSQLSession(Session):
     database: "PostgreSQL"
     driver: GuardedConnection
+    driver_options = ("row_factory", "cursor_factory", "server_cursor_factory", "prepare_threshold")
 
     def __init__(self, database: "PostgreSQL", owner: Owner) -> None:
         super().__init__(database, owner)
         self._number = new_session_number()
-        self._following: tuple[Begin, Callable[[], None]] | None = None  # to be sent with the commit
+        self._following: tuple[Callable[[], Begin | None], Callable[[], None]] | None = None
         self._sent_ahead: Begin | None = None  # sent with the last commit, and not yet answered
 
-    @property
-    def can_chain(self) -> bool:
-        # Behind a pooler, a chain would keep a session that others are waiting for.
-        return self.driver.is_direct
-
-    def chain(self, following: Begin, on_delay: Callable[[], None]) -> None:
-        self._following = following, on_delay
+    def chain(self, following: Callable[[], Begin | None], on_delay: Callable[[], None]) -> None:
+        if self.driver.is_direct:  # behind a pooler, a chain would keep a session that others wait for
+            self._following = following, on_delay
 
     def cut(self) -> None:
         self.driver.cut()
@@ -132,7 +140,7 @@ class PostgreSQLSession(Session):
         self._sent_ahead = None
         driver = self.driver
         results = driver.round_trips.receive()
-        driver.guarded, driver.touched = True, False
+        driver.lend()
         return [driver.round_trips.rows(result) for result in results[len(results) - len(begin.queries) :]]
 
     def _beginning(self, begin: Begin) -> list[Command]:
@@ -180,7 +188,9 @@ class PostgreSQLSession(Session):
         """Roll back a transaction that was begun ahead, for a job that did not start here after all."""
         if self._sent_ahead:
             self._sent_ahead = None
-            self.driver.round_trips.receive(required=0)
+            self.driver.round_trips.receive(
+                required=0, on_delay=self.cut
+            )  # it may be waiting for that very job
             self._end(_ROLL_BACK)
 
     def _end(self, ending: Sequence[Command]) -> None:
@@ -189,12 +199,19 @@ class PostgreSQLSession(Session):
         (following, on_delay), self._following = self._following or (None, None), None
         driver.guarded = False
         if following:
-            driver.round_trips.send_together(commands, self._beginning(following))
-            self._sent_ahead = following
+            with driver.round_trips.in_one_packet():
+                driver.round_trips.send(commands)
+                self._send_ahead(following())
         else:
             driver.round_trips.send(commands)
         if len(driver.round_trips.receive(len(ending), on_delay)) < len(commands):
             self.reusable = False
+
+    def _send_ahead(self, begin: Begin | None) -> None:
+        if begin:
+            with suppress(Exception):  # it is the next job's error, and comes again when that begins
+                self.driver.round_trips.send(self._beginning(begin))
+                self._sent_ahead = begin
 
 
 @lru_cache(maxsize=256)

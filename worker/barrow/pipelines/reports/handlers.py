@@ -139,6 +139,7 @@ class OverHttp(_Handler):
                 if not self._is_due(job.message, record):
                     return None
                 if generating.begin_call(db, record, job.id, seconds):
+                    generating.resume(db, record, self._now())
                     return record
         except barrow.Busy:
             pass
@@ -169,8 +170,7 @@ class OverHttp(_Handler):
         while (status := await anyio.to_thread.run_sync(read_status)) != Status.COMPLETED:
             if status is None:
                 return "record deleted while its report was generated"
-            has_failed = status == Status.FAILED != record.status
-            if has_failed or anyio.current_time() >= deadline:
+            if status == Status.FAILED or anyio.current_time() >= deadline:
                 raise GeneratorFailed(f"the generator accepted the record, but left it in status {status}")
             await anyio.sleep_until(min(anyio.current_time() + pause, deadline))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
