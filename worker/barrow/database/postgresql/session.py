@@ -188,9 +188,8 @@ class PostgreSQLSession(Session):
         """Roll back a transaction that was begun ahead, for a job that did not start here after all."""
         if self._sent_ahead:
             self._sent_ahead = None
-            self.driver.round_trips.receive(
-                required=0, on_delay=self.cut
-            )  # it may be waiting for that very job
+            # It may be waiting for that very job, which runs elsewhere by now.
+            self.driver.round_trips.receive(required=0, on_delay=self.cut)
             self._end(_ROLL_BACK)
 
     def _end(self, ending: Sequence[Command]) -> None:
