@@ -127,8 +127,8 @@ class Session(ABC):
         self.connection: PoolProxiedConnection | None = None
         self.driver: Any = None
         self.reusable = True  # false once the connection is broken, or in a state that is not known
-        self._options: dict[str, object] = {}  # the driver's, as the pool gave it
-        self._info: dict[Any, Any] = {}  # SQLAlchemy's `db.info`, likewise
+        # The driver's options and `db.info`, as they were before a handler could reach them.
+        self._saved: tuple[dict[str, object], dict[Any, Any]] | None = None
         self.committing = False
         self.is_locked_out = False  # it could not begin, since another has the only write lock
         self.mark: int | None = None  # by which the server can find its transaction
@@ -140,8 +140,6 @@ class Session(ABC):
         if self.connection is None:
             self.connection = self.database.pool.take(for_new_work=for_new_work)
             self.driver, self.reusable = self.connection.driver_connection, True
-            self._options = {name: getattr(self.driver, name) for name in self.driver_options}
-            self._info = self.connection.info.copy()
             with self.database.connected_lock:
                 self.database.connected.add(self)
 
@@ -169,7 +167,7 @@ class Session(ABC):
                 yield db
                 db.dispatch.commit(db)  # for SQLAlchemy's listeners
             finally:
-                self._restore_options()
+                self._restore_driver()
             self._verify(db)
             self.committing = True  # before the check, so that a cut either sees this or is seen
             self._refuse_if_interrupted()
@@ -194,6 +192,12 @@ class Session(ABC):
             self.database.note_fault(db, error)
             raise
 
+    def expose_driver(self) -> None:
+        """A handler is about to get the driver's connection, so note what to put back."""
+        if self._saved is None and self.connection and self.connection.is_valid:
+            options = {name: getattr(self.driver, name) for name in self.driver_options}
+            self._saved = options, self.connection.info.copy()
+
     def chain(self, following: Callable[[], Begin | None], on_delay: Callable[[], None]) -> None:  # noqa: B027
         """If it can, begin the next transaction in the round trip that commits this one.
 
@@ -215,12 +219,14 @@ class Session(ABC):
         self.connect()
         return self._begin(begin)
 
-    def _restore_options(self) -> None:
-        if self.connection and self.connection.is_valid:
-            for name, value in self._options.items():
+    def _restore_driver(self) -> None:
+        saved, self._saved = self._saved, None
+        if saved and self.connection and self.connection.is_valid:
+            options, info = saved
+            for name, value in options.items():
                 setattr(self.driver, name, value)
             self.connection.info.clear()
-            self.connection.info.update(self._info)
+            self.connection.info.update(info)
 
     def _refuse_if_interrupted(self) -> None:
         if self.owner.interrupted:

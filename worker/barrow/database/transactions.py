@@ -67,7 +67,9 @@ class Transaction(Connection):
         self._connection = session.connection
         super().__init__(session.database.engine, session.connection)
         self._session: Session | None = session
+        self._has_begun = False
         super().begin()
+        self._has_begun = True
         self.lock_timeout = begin.lock_timeout
         self.prefetched = prefetched  # the rows of `begin.queries`
         self.last_queries: list[Query] = []  # these run in the round trip that commits
@@ -97,7 +99,8 @@ class Transaction(Connection):
     @property
     def connection(self) -> PoolProxiedConnection:
         """Never a new one in place of one that was lost, since that would have no guard and no inbox row."""
-        self._open_session()
+        if self._has_begun:  # until then, only SQLAlchemy asks
+            self._open_session().expose_driver()
         return self._connection
 
     def expire(self) -> None:

@@ -42,7 +42,7 @@ async def consume(
         holdings = vitals.holdings = Holdings(
             pipeline.concurrency,
             pipeline.slot_size,
-            pipeline.claim_ahead,
+            pipeline.ahead_seconds,
             pipeline.max_jobs,
             consumer.exchange,
         )

@@ -26,11 +26,11 @@ from barrow.errors import Disrupted, Unavailable
 T = TypeVar("T")
 Outcomes = list[tuple[Claim, Outcome]]
 
-_AHEAD_SECONDS, _LONGEST_AHEAD_SECONDS = 0.04, 0.25
+_LONGEST_AHEAD_SECONDS = 0.25
 _AHEAD_ROUND_TRIPS = 4
 _MOST_AHEAD = 8_000
 _MOST_AHEAD_OF_BATCHES = 2_000  # they are no quicker with more
-_GATHER_SECONDS = 0.015
+_GATHER_SHARE = 0.375  # of the time that the backlog will last
 _MOST_BYTES = 16 * 1024 * 1024
 
 
@@ -65,7 +65,7 @@ class Holdings:
         self,
         slots: int,
         slot_size: int,
-        claim_ahead: bool,
+        ahead_seconds: float,
         max_jobs: int | None,
         exchange: Callable[[Outcomes], list[Claim] | None],
     ) -> None:
@@ -82,7 +82,8 @@ class Holdings:
         self._exchanges: list[tuple[Outcomes, list[Claim], bool]] = []
         self._slots, self._slot_size = slots, slot_size
         most_ahead = _MOST_AHEAD if slot_size == 1 else _MOST_AHEAD_OF_BATCHES
-        self._most_ahead = most_ahead if claim_ahead else 0
+        self._most_ahead = most_ahead if ahead_seconds else 0
+        self._ahead_seconds = ahead_seconds or _LONGEST_AHEAD_SECONDS
         self._max_jobs = max_jobs or sys.maxsize
         self._bytes = self._closings = 0
         # To keep the queue's order, claiming and handing back never overlap.
@@ -166,7 +167,7 @@ class Holdings:
 
     def _recently_done(self) -> float:
         # A far queue, or a loop that many pipelines share, makes round trips slow: each has to bring more.
-        window = min(max(_AHEAD_SECONDS, _AHEAD_ROUND_TRIPS * self._round_trip), _LONGEST_AHEAD_SECONDS)
+        window = max(self._ahead_seconds, min(_AHEAD_ROUND_TRIPS * self._round_trip, _LONGEST_AHEAD_SECONDS))
         return self._recent * math.exp((self._recent_at - anyio.current_time()) / window)
 
     # The runners' side
@@ -258,9 +259,9 @@ class Holdings:
     async def outcomes(self) -> tuple[Outcomes, Outcomes]:
         """Those that have to be stored, and those that threads have stored already."""
         await self.ended.until(lambda: self._outcomes or self._exchanges)
-        if self.backlog and (recent := self._recently_done()) >= 1:
-            # No runner is short of work, so one round trip can serve more. Wait for a part of what is left.
-            await anyio.sleep(_GATHER_SECONDS * min(len(self.backlog) / recent, 1))
+        if self.backlog and self._most_ahead and (recent := self._recently_done()) >= 1:
+            # No runner is short of work, so one round trip can serve more.
+            await anyio.sleep(_GATHER_SHARE * self._ahead_seconds * min(len(self.backlog) / recent, 1))
         self._settling_since = anyio.current_time()
         outcomes, stored = take_all(self._outcomes), []
         for done, arrived, kept in take_all(self._exchanges):

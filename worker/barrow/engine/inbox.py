@@ -31,12 +31,13 @@ table = sa.Table(
     sa.Column("expires_at", sa.BigInteger),
 )
 
-# All ids travel as one JSON array, which costs far less than a parameter each.
+# All ids travel as one text, a line each or in JSON, which costs far less than a parameter each.
 _RECORD = {
     "postgresql": sa.text(
         "insert into barrow_inbox (queue, id, expires_at)"
-        " select cast(:queue as text), value, date_part('epoch', now()) + cast(:seconds as bigint)"
-        " from json_array_elements_text(cast(:ids as json)) on conflict do nothing returning cast(id as text)"
+        " select cast(:queue as text), unnest(string_to_array(cast(:ids as text), chr(10))),"
+        " date_part('epoch', now()) + cast(:seconds as bigint)"
+        " on conflict do nothing returning cast(id as text)"
     ).execution_options(barrow_prepare=True),
     "sqlite": sa.text(
         "insert or ignore into barrow_inbox (queue, id, expires_at)"
@@ -48,9 +49,10 @@ _RECORD = {
 def record(database: Database, source: Source, jobs: Sequence[Job[Any]]) -> Query:
     """Adds the jobs' ids, and gives those that are new. It waits for a transaction that adds the same one."""
     ids = sorted([_row_id(job.id) for job in jobs])  # one order for all, so no deadlock
-    return _RECORD[database.engine.dialect.name], {
+    dialect = database.engine.dialect.name
+    return _RECORD[dialect], {
         "queue": source.address,
-        "ids": msgspec.json.encode(ids).decode(),
+        "ids": "\n".join(ids) if dialect == "postgresql" else msgspec.json.encode(ids).decode(),
         "seconds": source.remembered_days * _DAY,
     }
 
@@ -98,6 +100,6 @@ def prune(source: Source) -> int:
 
 def _row_id(job_id: str) -> str:
     """A key from a message can be any text, but an index takes neither long text nor NUL."""
-    if len(job_id) <= 128 and job_id.isprintable():
+    if 0 < len(job_id) <= 128 and job_id.isprintable():
         return job_id
     return f"sha256:{hashlib.sha256(job_id.encode(errors='surrogatepass')).hexdigest()}"

@@ -40,7 +40,7 @@ class TransactionLimiter:
         if self._limit > _HARMLESS and _BUSY < load < _BEYOND_THE_GIL:
             self._limit = max(_HARMLESS, self._limit * 3 // 4)
         elif self._in_use() >= self._limit and not self._single_writer:
-            self._limit += 1 + self._limit // 4
+            self._limit += 1 + self._limit // 2
             self._holdings.changed.ring()
 
     def _in_use(self) -> int:

@@ -127,6 +127,11 @@ class Pipeline(Generic[M]):
         return inbox.table in self.tables
 
     @property
+    def ahead_seconds(self) -> float:
+        """How much work to claim ahead. Transactions are slower, so a round trip needs longer to fill."""
+        return (0.15 if self.writes_once else 0.04) if self.claim_ahead else 0
+
+    @property
     def needs_database(self) -> bool:
         return bool(self.tables or self.on_start or self.on_dead)
 

@@ -25,8 +25,8 @@ from barrow.engine.runners import call_plain, take_turns
 from barrow.engine.threads import in_thread
 from barrow.errors import Busy, Conflict, Unavailable
 
-_TURN_SECONDS = 0.25
-_TICK_SECONDS = 0.02
+_TURN_SECONDS = 0.5
+_TICK_SECONDS = 0.05
 
 
 @dataclass(frozen=True)

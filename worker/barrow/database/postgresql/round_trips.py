@@ -91,7 +91,8 @@ class RoundTrips:
         commands, preparing = self._unread.popleft()
         results: list[PGresult] = []
         try:
-            self._connection.wait(self._read(results, on_delay))
+            if not self._collect(results):
+                self._connection.wait(self._read(results, on_delay))
             if not self._unread:
                 self._libpq.exit_pipeline_mode()
         except BaseException as error:
@@ -129,19 +130,25 @@ class RoundTrips:
                     line.detach()
 
     def _read(self, results: list[PGresult], on_delay: Callable[[], None] | None) -> Steps:
-        libpq = self._libpq
         while True:
-            while libpq.is_busy():
-                if (yield Wait.RW if libpq.flush() else Wait.R):
-                    libpq.consume_input()
-                elif on_delay:
-                    on_delay()
-            if (result := libpq.get_result()) is None:
+            if (yield Wait.RW if self._libpq.flush() else Wait.R):
+                self._libpq.consume_input()
+                if self._collect(results):
+                    return
+            elif on_delay:
+                on_delay()
+
+    def _collect(self, results: list[PGresult]) -> bool:
+        """Take the results that have come. True at the group's end."""
+        is_busy, get_result = self._libpq.is_busy, self._libpq.get_result
+        while not is_busy():
+            if (result := get_result()) is None:
                 raise psycopg.OperationalError("the connection is lost")
             if result.status == _SYNC:
-                return
+                return True
             results.append(result)
-            libpq.get_result()  # None follows each statement's result
+            get_result()  # None follows each statement's result
+        return False
 
     def _error(self, result: PGresult) -> psycopg.Error:
         code = (result.error_field(DiagnosticField.SQLSTATE) or b"08006").decode()

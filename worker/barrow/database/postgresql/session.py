@@ -78,15 +78,11 @@ class GuardedConnection(WatchedConnection):
     guarded = False
     touched = False  # by other statements than barrow's own, in this transaction
     mark: int | None = None  # of its latest transaction
-    _lent_adapters: AdaptersMap | None = None
+    handlers_adapters: AdaptersMap | None = None  # a copy, in which a handler may register its own
 
     @property
     def adapters(self) -> AdaptersMap:
-        return self._lent_adapters or super().adapters
-
-    def lend(self) -> None:
-        """Hand it to a transaction. An adapter that its handler registers lasts until the next one."""
-        self.guarded, self.touched, self._lent_adapters = True, False, AdaptersMap(super().adapters)
+        return self.handlers_adapters or super().adapters
 
     def introduce(self) -> None:
         """Learn what a clean session looks like, and whether it stays ours between transactions."""
@@ -110,7 +106,13 @@ class GuardedConnection(WatchedConnection):
 class PostgreSQLSession(Session):
     database: "PostgreSQL"
     driver: GuardedConnection
-    driver_options = ("row_factory", "cursor_factory", "server_cursor_factory", "prepare_threshold")
+    driver_options = (
+        "row_factory",
+        "cursor_factory",
+        "server_cursor_factory",
+        "prepare_threshold",
+        "handlers_adapters",
+    )
 
     def __init__(self, database: "PostgreSQL", owner: Owner) -> None:
         super().__init__(database, owner)
@@ -121,6 +123,10 @@ class PostgreSQLSession(Session):
     def chain(self, following: Callable[[], Begin | None], on_delay: Callable[[], None]) -> None:
         if self.driver.is_direct:  # behind a pooler, a chain would keep a session that others wait for
             self._following = following, on_delay
+
+    def expose_driver(self) -> None:
+        super().expose_driver()
+        self.driver.handlers_adapters = self.driver.handlers_adapters or AdaptersMap(self.driver.adapters)
 
     def cut(self) -> None:
         self.driver.cut()
@@ -140,7 +146,7 @@ class PostgreSQLSession(Session):
         self._sent_ahead = None
         driver = self.driver
         results = driver.round_trips.receive()
-        driver.lend()
+        driver.guarded, driver.touched = True, False
         return [driver.round_trips.rows(result) for result in results[len(results) - len(begin.queries) :]]
 
     def _beginning(self, begin: Begin) -> list[Command]:
