@@ -11,7 +11,7 @@ import anyio
 import structlog
 
 from barrow.config import settings
-from barrow.engine.pipeline import Servable
+from barrow.engine.pipeline import Pipeline, Servable
 from barrow.engine.shutdown import Shutdown
 from barrow.serving import serve_until
 
@@ -27,7 +27,9 @@ def run(items: Collection[Servable], backend: str = "trio") -> None:
     # A busy loop drops the GIL for an instant at each turn, which restarts a waiting thread's timer. Unless
     # that is shorter than a turn, the threads that claim and settle run only once the loop is out of work.
     # Each pipeline makes the turn longer, and adds threads that would wake for nothing.
-    sys.setswitchinterval(min(_SWITCH_SECONDS * max(len(items), 1), sys.getswitchinterval()))
+    # Transactions wait so often that they need none of this.
+    if not all(isinstance(item, Pipeline) and item.writes_once for item in items):
+        sys.setswitchinterval(min(_SWITCH_SECONDS * len(items), sys.getswitchinterval()))
     anyio.run(_work_until_signalled, items, backend=backend)
 
 

@@ -1,8 +1,11 @@
 """Blocking calls, kept off the event loop."""
 
 import math
+import os
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar, TypeVarTuple
 
 import anyio
@@ -24,6 +27,20 @@ def limiter() -> anyio.CapacityLimiter:
     if (found := _unlimited.get(None)) is None:
         _unlimited.set(found := anyio.CapacityLimiter(math.inf))
     return found
+
+
+@contextmanager
+def without_preempting() -> Iterator[None]:
+    """On Linux, let this thread wait for its turn when it wakes, since it may displace the GIL's holder.
+
+    With 16 transactions at once on two shared cores, and a distant database, that gains a tenth.
+    """
+    with ExitStack() as undo:
+        with suppress(OSError):  # a sandbox may forbid it
+            if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                undo.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 async def repeat_in_thread(function: Callable[[], None], seconds: float) -> None:

@@ -1,7 +1,7 @@
 """Running handlers that write: each call has a transaction of its own, and each job writes once."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from contextvars import Context, copy_context
 from dataclasses import dataclass, replace
 from time import perf_counter, thread_time
@@ -22,11 +22,12 @@ from barrow.engine.limiter import TransactionLimiter
 from barrow.engine.outcomes import is_outage
 from barrow.engine.pipeline import Pipeline
 from barrow.engine.runners import call_plain, take_turns
-from barrow.engine.threads import in_thread
+from barrow.engine.threads import in_thread, without_preempting
 from barrow.errors import Busy, Conflict, Unavailable
 
 _TURN_SECONDS = 0.5
 _TICK_SECONDS = 0.05
+_CROWD = 4  # threads, beyond which there is nearly always one that holds the GIL
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ class Turn:
         self.conflicted = False
 
     def run(self) -> None:
-        with closing(self._session):
+        is_crowded = len(self._limiter.open) > _CROWD
+        with closing(self._session), without_preempting() if is_crowded else nullcontext():
             while batch := self._next_batch():
                 cpu_before = thread_time()
                 try:
