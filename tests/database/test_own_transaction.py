@@ -15,6 +15,7 @@ import barrow
 from barrow import database as databases
 from barrow.database.transactions import Begin, Owner
 from barrow.engine.outcomes import is_outage
+from barrow.pipelines import commission
 from barrow.sources.memory import Memory
 from tests.support.payments import NO_RETRY, create_paid, each_kind, paid, pay, payments
 from tests.support.serving import Order, is_idle, orders, run_until_idle, serving
@@ -348,3 +349,10 @@ async def test_a_handler_may_postpone_its_job_when_a_row_is_locked(postgres):
 def test_closing_every_cursor_fails_and_says_why(postgres):
     with pytest.raises(barrow.BarrowError, match="CLOSE ALL"), barrow.transaction() as db:
         db.execute(text("close all"))
+
+
+def test_a_handlers_role_and_path_do_not_reach_a_recharge(postgres, redis):
+    with barrow.transaction() as db:
+        db.exec_driver_sql("set local search_path = other; set local role pg_monitor")
+        commission.recharge(7, 1, 100, event_id="sale", db=db)
+    assert column(postgres, "select event_id from barrow_commission_accepted") == ["sale"]

@@ -3,16 +3,30 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, case, delete, func, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    Select,
+    bindparam,
+    case,
+    delete,
+    func,
+    null,
+    select,
+    update,
+)
 
 from barrow_domain.commission.sql import one_of, rows_like
 from barrow_domain.commission.tables import accepted, events
 from barrow_domain.dialects import epoch_seconds, upsert
+from barrow_domain.queries import run
 
 _REST_SECONDS = 3600
 
 _NOT_HELD = accepted.c.held.is_(None)
 _ACCEPTED_AT = func.coalesce(accepted.c.accepted_at, accepted.c.sent_at)  # older rows have only the second
+_keeping: dict[str, Executable] = {}  # by dialect
 
 
 class Entry(NamedTuple):
@@ -25,19 +39,32 @@ class Entry(NamedTuple):
 
 def keep(db: Connection, event_id: str, body: bytes) -> bool:
     """True if its task is to be sent: not when the same event is on its way already, or is held."""
-    values = {"body": body, "sent_at": epoch_seconds(db), "error": None}
+    if (keeping := _keeping.get(db.dialect.name)) is None:
+        keeping = _keeping[db.dialect.name] = _build_keeping(db)
+    [kept] = run(
+        db, (keeping, {"event": event_id, "task": body})
+    )  # `db` may be a handler's, with its own role
+    return bool(kept)
+
+
+def _build_keeping(db: Connection) -> Executable:
+    values = {
+        "body": bindparam("task", type_=accepted.c.body.type),
+        "sent_at": epoch_seconds(db),
+        "error": null(),
+    }
     failed = accepted.c.error.is_not(None) & _NOT_HELD
-    kept = (
+    return (
         upsert(db, accepted)
-        .values(event_id=event_id, accepted_at=epoch_seconds(db), **values)
+        .values(event_id=bindparam("event"), accepted_at=epoch_seconds(db), **values)
         .on_conflict_do_update(index_elements=["event_id"], set_=values, where=failed)
+        .returning(accepted.c.event_id)
     )
-    return db.scalar(kept.returning(accepted.c.event_id)) is not None
 
 
 def remove(db: Connection, event_ids: Collection[str]) -> None:
     """These have been counted."""
-    db.execute(delete(accepted).where(_among(db, event_ids)))
+    db.execute(delete(accepted).where(_among(event_ids)))
 
 
 def note_failure(db: Connection, event_id: str, error: str) -> None:
@@ -77,10 +104,10 @@ def release_held(db: Connection, event_ids: Collection[str]) -> list[bytes]:
 
 def drop_held(db: Connection, event_ids: Collection[str], period: str) -> int:
     """Record those that are held as counted in this period, so that no repeat counts. Says how many."""
-    held = select(accepted.c.event_id).where(_among(db, event_ids), ~_NOT_HELD)
+    held = select(accepted.c.event_id).where(_among(event_ids), ~_NOT_HELD)
     dropped = sorted(db.scalars(held))
     # The events first and in order, as when counting, so that the two cannot deadlock.
-    counted = rows_like(db, [(event, period) for event in dropped], *events.c)
+    counted = rows_like([(event, period) for event in dropped], *events.c)
     db.execute(upsert(db, events).from_select(list(events.c), counted).on_conflict_do_nothing())
     remove(db, dropped)
     return len(dropped)
@@ -91,12 +118,12 @@ def _entries() -> Select[str, bytes, float, str | None, str | None]:
     return select(c.event_id, c.body, _ACCEPTED_AT, c.error, c.held)
 
 
-def _among(db: Connection, event_ids: Collection[str]) -> ColumnElement[bool]:
-    return one_of(db, zip(event_ids), accepted.c.event_id)
+def _among(event_ids: Collection[str]) -> ColumnElement[bool]:
+    return one_of(zip(event_ids), accepted.c.event_id)
 
 
 def _change(
     db: Connection, event_ids: Collection[str], condition: ColumnElement[bool], **values: object
 ) -> list[bytes]:
-    changed = update(accepted).where(_among(db, event_ids), condition)
+    changed = update(accepted).where(_among(event_ids), condition)
     return list(db.scalars(changed.values(accepted_at=_ACCEPTED_AT, **values).returning(accepted.c.body)))

@@ -42,7 +42,7 @@ def _without_repeats(
         return anonymous
     # Sorted, so that two transactions with the same events cannot deadlock.
     values = sorted((event, max(key.period, current)) for event, (key, _) in first.items())
-    recording = upsert(db, events).from_select(list(events.c), rows_like(db, values, *events.c))
+    recording = upsert(db, events).from_select(list(events.c), rows_like(values, *events.c))
     recorded = db.scalars(recording.on_conflict_do_nothing().returning(events.c.event_id)).all()
     accepted.remove(db, first)
     return anonymous + [first[event] for event in recorded]

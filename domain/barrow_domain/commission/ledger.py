@@ -16,7 +16,7 @@ _UNKNOWN = Sales(-1, -1)  # what a new entry inherits, until later in the transa
 
 
 def find(db: Connection, keys: Collection[Key]) -> dict[Key, Tally]:
-    return _tallies(db.execute(select(*_TALLY).where(one_of(db, keys, *_KEY))))
+    return _tallies(db.execute(select(*_TALLY).where(one_of(keys, *_KEY))))
 
 
 def of_allocations(db: Connection, allocation_ids: Collection[int], after_period: str) -> dict[Key, Tally]:
@@ -26,7 +26,7 @@ def of_allocations(db: Connection, allocation_ids: Collection[int], after_period
 
 def inherited_at(db: Connection, keys: Collection[Key]) -> dict[Key, float]:
     """When each entry was last found to have been added to by others, if it ever was."""
-    times = select(*_KEY, ledger.c.inherited_at).where(one_of(db, keys, *_KEY), ledger.c.inherited_at > 0)
+    times = select(*_KEY, ledger.c.inherited_at).where(one_of(keys, *_KEY), ledger.c.inherited_at > 0)
     return {Key(allocation_id, period): time for allocation_id, period, time in db.execute(times)}
 
 
@@ -48,7 +48,7 @@ def inherit(db: Connection, found: Mapping[Key, Tally]) -> None:
 
 
 def remove(db: Connection, keys: Collection[Key]) -> None:
-    db.execute(delete(ledger).where(one_of(db, keys, *_KEY)))
+    db.execute(delete(ledger).where(one_of(keys, *_KEY)))
 
 
 def _merge(db: Connection, changes: Mapping[Key, tuple[Sales, Sales]]) -> list[Key]:
@@ -59,7 +59,7 @@ def _merge(db: Connection, changes: Mapping[Key, tuple[Sales, Sales]]) -> list[K
         if max(counted.count, counted.amount) > LARGEST:
             raise TotalTooLarge(key)
         rows.append((*key, inherited.count, inherited.amount, counted.count, counted.amount))
-    merge = upsert(db, ledger).from_select(_TALLY, rows_like(db, rows, *_TALLY))
+    merge = upsert(db, ledger).from_select(_TALLY, rows_like(rows, *_TALLY))
     values: dict[str, ColumnElement[Any]] = {}
     fits, grown = [], []
     for inherited_name, counted_name in (

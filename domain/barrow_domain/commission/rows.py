@@ -34,7 +34,7 @@ def find(db: Connection, keys: Collection[Key]) -> dict[Key, Row]:
     c = tables().stats.c
     numbers = (func.coalesce(number, 0) for number in (c.version, c.total_count, c.total_amount))
     found = select(c.allocation_id, c.period, c.id, c.status, *numbers)
-    last_first = found.where(one_of(db, keys, c.allocation_id, c.period)).order_by(c.id.desc())
+    last_first = found.where(one_of(keys, c.allocation_id, c.period)).order_by(c.id.desc())
     return {
         Key(int(allocation_id), period): Row(
             row_id, int(version), Sales(int(n), int(fen)), status == Status.COMPLETED
@@ -83,7 +83,7 @@ def _update(db: Connection, changes: list[tuple[Row, Sales]], now: datetime) -> 
     stats = tables().stats
     c = stats.c
     values = [(row.id, row.version, total.count, total.amount) for row, total in changes]
-    new = rows_like(db, values, c.id, c.version, c.total_count, c.total_amount).subquery().c
+    new = rows_like(values, c.id, c.version, c.total_count, c.total_amount).subquery().c
     guarded = update(stats).where(
         c.id == new.id,
         func.coalesce(c.version, 0) == new.version,
@@ -111,6 +111,6 @@ def _insert(db: Connection, period: str, totals: Mapping[Key, Sales], now: datet
         c.updated_at: literal(now, Timestamp),
     }
     values = [(key.allocation_id, total.count, total.amount) for key, total in sorted(totals.items())]
-    new = rows_like(db, values, *varying).add_columns(*fixed.values())
+    new = rows_like(values, *varying).add_columns(*fixed.values())
     added = upsert(db, stats).from_select([*varying, *fixed], new).on_conflict_do_nothing()
     return {Key(allocation_id, period) for allocation_id in db.scalars(added.returning(c.allocation_id))}

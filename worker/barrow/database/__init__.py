@@ -7,7 +7,7 @@ from sqlalchemy import Connection, make_url
 from sqlalchemy.exc import ArgumentError
 
 from barrow.config import setting
-from barrow.database.sessions import Database
+from barrow.database.base import Database
 from barrow.database.sqlite import SQLite
 from barrow.database.transactions import Isolation, checked_isolation
 from barrow.errors import ConfigError

@@ -10,8 +10,9 @@ from typing import Any
 from sqlalchemy import URL, Double, literal_column
 from sqlalchemy.exc import DBAPIError
 
+from barrow.database.base import Database, Trouble
 from barrow.database.queries import Compiled, Query, Rows
-from barrow.database.sessions import Database, Session, Trouble
+from barrow.database.sessions import Session
 from barrow.database.transactions import Begin, Owner, Transaction
 from barrow.errors import Busy, ConfigError, Unavailable
 

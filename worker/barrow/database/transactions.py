@@ -12,7 +12,8 @@ from barrow.database.queries import Query, Rows
 from barrow.errors import BarrowError, ConfigError
 
 if TYPE_CHECKING:
-    from barrow.database.sessions import Database, Session
+    from barrow.database.base import Database
+    from barrow.database.sessions import Session
 
 Isolation = Literal["read committed", "repeatable read", "serializable"]
 

@@ -10,8 +10,8 @@ import msgspec
 import sqlalchemy as sa
 
 from barrow.database import database
+from barrow.database.base import Database
 from barrow.database.queries import Query, Rows
-from barrow.database.sessions import Database
 from barrow.engine.jobs import Job
 from barrow.engine.outages import outlast, persevere
 from barrow.engine.source import Source

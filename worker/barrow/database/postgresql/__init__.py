@@ -10,10 +10,11 @@ import psycopg
 from sqlalchemy import URL, Double, PoolProxiedConnection, event, literal_column
 from sqlalchemy.exc import DBAPIError
 
+from barrow.database.base import Database, Trouble
 from barrow.database.pool import STORE
 from barrow.database.postgresql.monitor import Monitor
 from barrow.database.postgresql.session import GuardedConnection, PostgreSQLSession
-from barrow.database.sessions import Database, Session, Trouble
+from barrow.database.sessions import Session
 from barrow.database.transactions import Owner
 from barrow.errors import ConfigError, Unavailable
 

@@ -28,7 +28,7 @@ from barrow.database.transactions import CANNOT_END, Begin, Isolation, Owner, Tr
 if TYPE_CHECKING:
     from barrow.database.postgresql import PostgreSQL
 
-_DIALECT = PGDialect_psycopg(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
+_DIALECT = PGDialect_psycopg(paramstyle="numeric_dollar", dbapi=psycopg)  # type: ignore[no-untyped-call]
 _LONGEST_TIMEOUT_MS = 2**31 - 1
 _IDLE, _IN_TRANSACTION = int(TransactionStatus.IDLE), int(TransactionStatus.INTRANS)
 

@@ -1,0 +1,118 @@
+"""What PostgreSQL and SQLite have in common."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from sqlalchemy import URL, ColumnElement, NullPool, PoolProxiedConnection, create_engine, event
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import DBAPIError
+
+from barrow.database.pool import STORE, Pool
+from barrow.database.queries import Query
+from barrow.database.transactions import (
+    Begin,
+    Isolation,
+    Owner,
+    Transaction,
+    current_owner,
+)
+from barrow.errors import Busy, Unavailable
+
+if TYPE_CHECKING:
+    from barrow.database.sessions import Session
+
+
+class Trouble(Enum):
+    """The database errors that are not simply the statement's own fault."""
+
+    LOCK_WAIT = auto()
+    DEADLOCK = auto()
+    CONFLICT = auto()
+    READ_ONLY = auto()
+    STORAGE = auto()
+    ENDED_BY_HANDLER = auto()
+    LATE_ISOLATION = auto()
+
+
+class Database(ABC):
+    now: ColumnElement[float]  # Unix time on the database's clock
+    single_writer: bool
+
+    def __init__(self, url: URL, **connect_args: object) -> None:
+        self.engine = create_engine(url, connect_args=connect_args, poolclass=NullPool, hide_parameters=True)
+        self.pool = Pool(self._connect)
+        self.connected: set[Session] = set()
+        self.connected_lock = threading.Lock()  # so that no connection is cut once it is back in the pool
+        event.listen(self.engine, "handle_error", self._on_error)
+
+    @contextmanager
+    def transaction(
+        self,
+        *,
+        read_only: bool = False,
+        lock_timeout: float | None = None,
+        isolation: Isolation | None = None,
+        prefetch: Sequence[Query] = (),
+    ) -> Iterator[Transaction]:
+        begin = Begin(prefetch, isolation, read_only, lock_timeout)
+        owner = current_owner.get(None) or Owner()
+        with closing(self.session(owner)) as session, session.begin(begin) as db:
+            yield db
+        for action in db.after_commit:
+            action()
+
+    @abstractmethod
+    def session(self, owner: Owner) -> "Session": ...
+
+    @abstractmethod
+    def end_transactions(self, *, workers: Collection[str] = (), owners: Collection[Owner] = ()) -> None:
+        """Free the locks of these workers, in whatever process, and of these owners in this one."""
+
+    def cut(self, owners: Collection[Owner]) -> None:
+        """Break these owners' connections, so that a thread which waits on one comes back."""
+        with self.connected_lock:
+            for session in self.connected:
+                if session.owner in owners:
+                    session.cut()
+
+    @abstractmethod
+    def probe(self) -> None:
+        """Raise `Unavailable` unless the database can be written to."""
+
+    def probe_storage(self) -> None:
+        """The same, and it has to have room."""
+        self.probe()
+
+    @abstractmethod
+    def check(self) -> None:
+        """Like `probe`, but raise `ConfigError` for what waiting will not mend."""
+
+    @abstractmethod
+    def trouble(self, error: DBAPIError) -> Trouble | None: ...
+
+    def outage(self, cause: object) -> Unavailable:
+        return Unavailable(STORE, getattr(cause, "orig", cause), self.probe)
+
+    def note_fault(self, db: Transaction, error: DBAPIError) -> None:
+        if db.fault is not None:
+            return
+        # A savepoint lets a handler survive its own errors, but not barrow's lock timeout.
+        if db.lock_timeout and self.trouble(error) is Trouble.LOCK_WAIT:
+            db.fault = Busy(f"{STORE} is busy: {error.orig}")
+        elif error.connection_invalidated or not db.in_nested_transaction():
+            db.fault = error
+
+    def _on_error(self, context: ExceptionContext) -> None:
+        db, error = context.connection, context.sqlalchemy_exception
+        if isinstance(db, Transaction) and isinstance(error, DBAPIError):
+            self.note_fault(db, error)
+
+    def _connect(self) -> PoolProxiedConnection:
+        try:
+            return self.engine.raw_connection()
+        except (DBAPIError, self.engine.dialect.loaded_dbapi.Error) as error:
+            raise self.outage(error) from error
