@@ -53,7 +53,7 @@ class Server(ThreadingHTTPServer):
                         self._waiting.put(entry["ReceiptHandle"])
                 return _all_successful(call)
             case "GetQueueAttributes":
-                return {"Attributes": {}}
+                return {"Attributes": {"QueueArn": "arn:aws:sqs:us-east-1:0:carts", "CreatedTimestamp": "0"}}
         raise ValueError(f"a drain has no use for {operation}")
 
     def handle_error(self, *_: object) -> None:

@@ -14,7 +14,7 @@ from benchmarks.case import Case
 from benchmarks.measures import RATE, RERUN
 from benchmarks.rows import BREADTH, MAIN
 from benchmarks.schedule import Result
-from benchmarks.sides import BARROW, BARROW_REPORTS, BRPOP, BULLMQ, TASKIQ
+from benchmarks.sides import BARROW, BARROW_CARTS, BARROW_REPORTS, BRPOP, BULLMQ, TASKIQ
 from benchmarks.summary import judge
 from benchmarks.table import Entry, Row, Target
 from benchmarks.trial import Stores, Trial, TrialFailed
@@ -50,6 +50,8 @@ def results(figure, ours, quick_peer, slow_peer):
         (BARROW, Case("insert", "batched", jobs=500, concurrency=50, added_latency_seconds=0.001)),
         (BARROW, Case("update", "transactional", jobs=250, concurrency=16)),
         (BARROW_REPORTS, Case("report", jobs=20, concurrency=2)),
+        (BARROW_REPORTS, Case("report", jobs=20, concurrency=1, users_generator=True)),
+        (BARROW_CARTS, Case("cart", jobs=20, concurrency=1, tenants=2)),
         (BRPOP, Case("report", jobs=20, concurrency=1)),
     ],
 )
