@@ -133,9 +133,9 @@ def _read_and_replay(admin: Admin, name: str) -> Figures:
     ids = admin.ids
     figures[DEAD_BY_ID] = admin.usual(f"{dead}?id={ids[0]}", "order_id")
     figures[REPLAY_PAGE] = admin.once(f"{dead}/replay", '"count":20,', {"ids": ids})
-    remaining, milliseconds = _SIZE - len(ids), 0.0
-    while remaining:
-        milliseconds += admin.once(f"{dead}/replay", body={"oldest": remaining})
-        remaining = admin.data["remaining"]
+    rest, milliseconds = {"oldest": _SIZE - len(ids)}, 0.0
+    while rest["oldest"]:
+        milliseconds += admin.once(f"{dead}/replay", body=rest)
+        rest = {"oldest": admin.data["remaining"], "upTo": admin.data["upTo"]}
     admin.once("/api/admin/queues", f'"waiting":{_SIZE},"running":0,"delayed":0,"dead":0,')
     return figures | {REPLAY_ALL: 1000 * _SIZE / milliseconds}

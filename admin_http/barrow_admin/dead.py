@@ -35,8 +35,9 @@ def _remove(
 ) -> dead.Removal:
     if ids:
         return dead.remove_chosen(pipeline, action, ids, up_to)
-    deadline = time.monotonic() + REQUEST_SECONDS
     with closing(dead.remove_oldest(pipeline, action, oldest, up_to)) as steps:
+        removal = next(steps)  # this takes the mark, which may be slow and must leave time for the work
+        deadline = time.monotonic() + REQUEST_SECONDS
         for removal in steps:
             if removal.count and time.monotonic() > deadline:
                 break
