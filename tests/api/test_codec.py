@@ -92,4 +92,4 @@ def test_a_foreign_key_that_looks_like_a_field_neither_replaces_it_nor_is_droppe
 
     codec = Codec(Document)
     assert codec.decode(b'{"id":1,"ID":3,"_id":2}') == codec.decode(b'{"Id":1,"_id":2}') == Document(1)
-    assert codec.rewrite(b'{"Id":1,"_id":2}', Document(5)) == b'{"id":5,"_id":2}'
+    assert codec.rewrite(b'{"Id":1,"_id":2}', Document(5), {}) == b'{"id":5,"_id":2}'

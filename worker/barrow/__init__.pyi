@@ -23,6 +23,8 @@ from .errors import Postpone as Postpone
 from .errors import Reject as Reject
 from .errors import Unavailable as Unavailable
 from .lists import RedisLists as RedisLists
+from .resources import Resource as Resource
+from .resources import resource as resource
 from .schedule import Periodic as Periodic
 from .schedule import periodic as periodic
 from .serving import serve as serve

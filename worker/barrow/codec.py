@@ -42,9 +42,12 @@ class Codec(Generic[M]):
     def encode(self, message: M) -> bytes:
         return checked_size(message if self.type is bytes else _encode(message))  # type: ignore[arg-type]
 
-    def rewrite(self, body: bytes, message: M) -> bytes:
+    def has_field(self, name: str) -> bool:
+        return name in getattr(self.type, "__struct_fields__", ())
+
+    def rewrite(self, body: bytes, message: Any, changes: Mapping[str, object]) -> bytes:
         """`body` with the message's fields in place of its own. Fields unknown to the type stay exact."""
-        ours = members_of(_encode(message))
+        ours = members_of(_encode(msgspec.structs.replace(message, **changes)))
         replaced = set(map(fold, ours))
         theirs = members_of(body.removeprefix(BOM_UTF8))
         return _encode(ours | {key: value for key, value in theirs.items() if fold(key) not in replaced})

@@ -19,6 +19,7 @@ from barrow.engine.runners import run_coroutines, run_functions
 from barrow.engine.source import Source
 from barrow.engine.writers import Writer, run_transactions
 from barrow.errors import ConfigError
+from barrow.resources import Resource
 
 M = TypeVar("M")
 
@@ -36,6 +37,7 @@ class Options(TypedDict, total=False):
     max_jobs: int
     error_pause: float
     tables: Sequence[Table]
+    resources: Sequence[Resource[Any]]
     periodic: Sequence[Servable]
     on_start: Callable[[Connection], object]
     on_dead: Callable[[Job[Any], str, Connection], object]

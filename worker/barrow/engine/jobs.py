@@ -1,6 +1,8 @@
 """A message on its way through a worker: the claim that the engine holds, and the job that a handler sees."""
 
+from collections.abc import Mapping
 from contextvars import Context, ContextVar
+from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
@@ -9,12 +11,15 @@ from barrow.engine.outcomes import RetryPolicy
 
 M = TypeVar("M")
 
+NO_HEADERS: Mapping[str, Any] = MappingProxyType({})
+
 
 class Job(Struct, Generic[M]):
     id: str
     message: M
     attempt: int = 1
     queued_at: float | None = None  # when it first became ready to run, in Unix seconds, if its source knows
+    headers: Mapping[str, Any] = NO_HEADERS  # an Asynq task's headers, or an SQS message's attributes
 
 
 class Claim(Struct, eq=False, gc=False):
@@ -29,7 +34,9 @@ class Claim(Struct, eq=False, gc=False):
     # A message that brings its own limits overrides the pipeline's.
     timeout: float | None = None
     retry: RetryPolicy | None = None
-    queued_at: float | None = None  # for its job
+    # For its job.
+    queued_at: float | None = None
+    headers: Mapping[str, Any] = NO_HEADERS
 
     # The rest is the engine's.
     job: Job[Any] | None = None

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 from uuid import UUID
 from weakref import WeakSet
 
-from msgspec.structs import replace
 from sqlalchemy import Connection, Table
 from sqlalchemy.exc import DBAPIError
 
@@ -22,6 +21,7 @@ from barrow.engine.outcomes import Backoff, RetryPolicy
 from barrow.engine.source import Source
 from barrow.engine.threads import in_thread
 from barrow.errors import Busy, ConfigError, Unavailable, checked_delay
+from barrow.resources import Resource
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -60,6 +60,7 @@ class Pipeline(Generic[M]):
     max_jobs: int | None = None
     error_pause: float = PAUSE_SECONDS
     tables: Sequence[Table] = ()
+    resources: Sequence[Resource[Any]] = ()
     periodic: Sequence[Any] = ()
     on_start: Callable[[Connection], object] | None = None
     on_dead: Callable[[Job[M], str, Connection], object] | None = None
@@ -79,8 +80,8 @@ class Pipeline(Generic[M]):
             raise ConfigError(
                 f"{self.name}: retry is a policy such as Backoff(10, 30, 60), not {self.retry!r}"
             )
-        if self.retry_count and self.retry_count not in getattr(self.codec.type, "__struct_fields__", ()):
-            raise ConfigError(f"{self.name}: retry_count names {self.retry_count!r}, no field of its Struct")
+        if self.retry_count and not self.codec.has_field(self.retry_count):
+            raise ConfigError(f"{self.name}: retry_count names {self.retry_count!r}, no field of its type")
         declared.add(self)
 
     def enqueue(self, message: M, delay: float = 0, db: "Connection | Session | None" = None) -> None:
@@ -169,14 +170,14 @@ class Pipeline(Generic[M]):
             claim.attempt = max(claim.attempt, getattr(message, self.retry_count) + 1)
         key = self.key(message) if self.key else None
         job_id = claim.id if key is None or _is_unset(key) else str(key)
-        claim.job = job = Job(job_id, message, claim.attempt, claim.queued_at)
+        claim.job = job = Job(job_id, message, claim.attempt, claim.queued_at, claim.headers)
         return job
 
     def body_for_retry(self, claim: Claim, job: Job[Any]) -> bytes | None:
         """The message as its handler left it, with this attempt counted, if it keeps its own count."""
         if self.retry_count is None:
             return None
-        return self.codec.rewrite(claim.body, replace(job.message, **{self.retry_count: claim.attempt}))
+        return self.codec.rewrite(claim.body, job.message, {self.retry_count: claim.attempt})
 
 
 def _is_unset(key: object) -> bool:

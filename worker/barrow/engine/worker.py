@@ -1,6 +1,7 @@
 """The top of the task tree."""
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
@@ -27,7 +28,9 @@ async def work(
     chores = [*chores, *_own_chores(pipelines), partial(shutdown.count_down, settings().grace_seconds)]
     shields = [anyio.CancelScope(shield=True) for _ in chores]
     try:
-        async with anyio.create_task_group() as background:
+        async with AsyncExitStack() as resources, anyio.create_task_group() as background:
+            for resource in dict.fromkeys(each for pipeline in pipelines for each in pipeline.resources):
+                await resources.enter_async_context(resource.opened())
             for chore, shield in zip(chores, shields, strict=True):
                 background.start_soon(_outlive_cancellation, chore, shield)
             try:
