@@ -286,6 +286,30 @@ async def test_a_job_that_fails_as_it_begins_harms_no_job_before_it(postgres, fa
     assert [letter.body for letter in pipeline.source.dead_letters()] == [b'{"order_id":150}']
 
 
+@each_kind
+async def test_a_job_is_done_while_the_key_of_the_next_one_hangs(postgres, kind):
+    create_paid(postgres)
+    release, last = threading.Event(), threading.local()
+
+    def key(order):
+        """Hangs once, in a thread that has just run a job and has not yet asked for another key."""
+        if getattr(last, "ran", False) and order.order_id >= 100 and hung.acquire(blocking=False):
+            release.wait(60)
+        last.ran = False
+
+    hung = threading.Lock()
+    pipeline = payments(kind, lambda job, db: setattr(last, "ran", True), key=key, concurrency=3)
+    pipeline.enqueue_many(orders(400))
+    async with serving(pipeline):
+        try:
+            await eventually_async(lambda: pipeline.source.counts() == barrow.Counts(0, 1, 0, 0, False))
+            assert len(paid(postgres)) == 399
+        finally:
+            release.set()
+        await eventually_async(lambda: is_idle(pipeline))
+    assert paid(postgres) == list(range(400))
+
+
 def test_a_transaction_that_was_begun_ahead_in_vain_holds_up_no_other(postgres):
     lock = Begin([(text("select pg_advisory_xact_lock(1)"), {})])
     with postgres.begin() as elsewhere, closing(databases.database().session(Owner())) as session:

@@ -74,10 +74,11 @@ class Pool:
         try:
             connection = self._connect()
         except Unavailable as refusal:
-            self._refusal, self._refused_at = refusal, time.monotonic()
-            if self.is_empty and self._connecting == 1:
-                self._outages += 1
-                raise
+            with self._changed:
+                self._refusal, self._refused_at = refusal, time.monotonic()
+                if self.is_empty and self._connecting == 1:
+                    self._outages += 1
+                    raise
         finally:
             with self._changed:
                 self._connecting -= 1

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from contextvars import Context, copy_context
 from dataclasses import dataclass, replace
+from functools import partial
 from time import perf_counter, thread_time
 from typing import Any
 
@@ -27,6 +28,7 @@ from barrow.errors import Busy, Conflict, Unavailable
 
 _TURN_SECONDS = 0.5
 _TICK_SECONDS = 0.05
+_SLOWEST_OPENING_SECONDS = 0.5  # for reading the next message, while a commit's answer waits
 _CROWD = 4  # threads, beyond which there is nearly always one that holds the GIL
 
 
@@ -52,10 +54,12 @@ class Batch(Struct):
 async def run_transactions(writer: Writer, pipeline: Pipeline[Any], holdings: Holdings) -> None:
     writer = replace(writer, handler=hook.around_function(writer.handler, pipeline.name))
     limiter = TransactionLimiter(holdings, database().single_writer)
+    turns: set[Turn] = set()
 
     async def take_turn(slot: Slot) -> None:
-        turn = Turn(writer, pipeline, holdings, limiter, slot)
+        turns.add(turn := Turn(writer, pipeline, holdings, limiter, slot))
         await in_thread(turn.run, abandon=True)
+        turns.remove(turn)
         limiter.release(slot, conflicted=turn.conflicted)
 
     async with anyio.create_task_group() as tasks:
@@ -63,6 +67,8 @@ async def run_transactions(writer: Writer, pipeline: Pipeline[Any], holdings: Ho
         while True:  # turns are long, so pass on what they have done meanwhile
             await holdings.changed.until(lambda: limiter.open)
             await anyio.sleep(_TICK_SECONDS)
+            for turn in turns:
+                turn.free_overdue_commit()
             holdings.announce()
             limiter.adjust()
 
@@ -83,6 +89,7 @@ class Turn:
         self._session = database().session(slot)
         self._ends_at: float | None = None
         self._upcoming: Batch | None = None  # begins in the round trip that commits the one before
+        self._unanswered: tuple[Batch, float] | None = None  # its commit was sent, and when
         self.conflicted = False
 
     def run(self) -> None:
@@ -102,6 +109,14 @@ class Turn:
                 else:
                     self._holdings.finish_and_claim(batch.claims)
                 self._limiter.cpu_seconds.append(thread_time() - cpu_before)
+
+    def free_overdue_commit(self) -> None:
+        """For the event loop. If the next job's `key` or `prefetch` hangs, nobody reads the commit's answer.
+
+        So that job runs again elsewhere, and the inbox tells whether it has written.
+        """
+        if (unanswered := self._unanswered) and perf_counter() > unanswered[1] + _SLOWEST_OPENING_SECONDS:
+            self._put_back(unanswered[0].claims, max_batch_size=len(unanswered[0].claims))
 
     def _next_batch(self) -> Batch | None:
         if self._slot.interrupted:
@@ -161,14 +176,17 @@ class Turn:
                 )
                 self._holdings.durations.append(perf_counter() - started)
             # now() dates from BEGIN, so the next one must not begin while a hook or a send is still to come.
-            if not (self._writer.after_commit or db.after_commit):
-                self._session.chain(self._take_upcoming, on_delay=self._put_back_upcoming)
+            # And a job that has had trouble shares no round trip.
+            if not (self._writer.after_commit or db.after_commit or batch.claims[0].max_batch_size):
+                self._session.chain(partial(self._take_upcoming, batch), on_delay=self._put_back_upcoming)
         if skipped := len(batch.jobs) - len(new):
             self._holdings.duplicates.append(skipped)
         return db
 
-    def _take_upcoming(self) -> Begin | None:
+    def _take_upcoming(self, committing: Batch) -> Begin | None:
+        self._unanswered = committing, perf_counter()
         self._upcoming = self._gather(ahead=True) if self._has_more_to_do() else None
+        self._unanswered = None
         return self._upcoming.begin if self._upcoming else None
 
     def _follow_up(self, batch: Batch, db: Transaction) -> None:
