@@ -1,11 +1,15 @@
 """A message enqueued in a transaction is sent if and only if that commits."""
 
+import asyncio
+
 import anyio
 import pytest
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.orm import Session
 
 import barrow
+from barrow.engine import outbox
 from barrow.engine.outages import is_down
 from tests.support.serving import Order, orders, run_until_idle
 from tests.support.waiting import eventually_async
@@ -96,3 +100,29 @@ async def test_the_relay_outlasts_an_error_in_its_own_statements(postgres, redis
             db.execute(text("alter table barrow_outbox rename hidden to body"))
         await eventually_async(lambda: pipeline.source.counts().waiting == 1)
         tasks.cancel_scope.cancel()
+
+
+@pytest.mark.parametrize(
+    ("kind", "driver"),
+    [("postgres", "postgresql+asyncpg"), ("postgres", "postgresql+psycopg"), ("sqlite", "sqlite+aiosqlite")],
+)
+def test_rows_can_be_written_through_each_async_driver(request, redis, kind, driver):
+    pipeline, url = emails(), request.getfixturevalue(kind).url.set(drivername=driver)
+
+    async def produce():
+        engine = create_async_engine(url)
+        async with engine.begin() as db:
+            await db.run_sync(lambda db: pipeline.enqueue_many(orders(3), db=db))
+            await db.run_sync(lambda db: pipeline.enqueue(Order(1), delay=60, db=db))
+        await engine.dispose()
+
+    asyncio.run(produce())
+    outbox.send(pipeline.source)
+    assert pipeline.source.counts() == barrow.Counts(3, 0, 1, 0, False)
+
+
+def test_a_row_that_names_no_writer_is_sent(database, redis):
+    with database.begin() as db:
+        db.execute(outbox.table.insert().values(id="a", queue="list:emails", body=b"1"))
+    outbox.send(source := emails().source)
+    assert source.counts().waiting == 1

@@ -40,9 +40,13 @@ def examine(names: list[str]) -> Report:
         findings: list[Finding] = []
         if pipeline.needs_database and _was_reached(about_database):
             findings += guarded(partial(database.examine_tables, pipeline))
+        if in_database and _was_reached(about_database):
+            findings += guarded(partial(database.examine_binding, pipeline.source))
         if pipeline.source.store != REDIS or _was_reached(about_redis):
             findings += guarded(partial(_source, pipeline))
-        yield from ((pipeline.name, finding) for finding in findings if finding.text not in said)
+        yield from (
+            (pipeline.name, finding) for finding in dict.fromkeys(findings) if finding.text not in said
+        )
 
 
 def _settings() -> Iterator[Finding]:

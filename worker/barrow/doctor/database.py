@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, Table, func, select
+from sqlalchemy import Connection, Table, func, inspect, select
 
 from barrow.database import database
 from barrow.database.schema import require_tables
 from barrow.doctor.findings import Finding, Level, guarded
-from barrow.engine import bindings
+from barrow.engine import bindings, held_rows
 from barrow.engine.pipeline import Pipeline
+from barrow.engine.source import Source
 from barrow.errors import Unavailable
 from barrow_domain import columns, migrations
 from barrow_domain.cart_history import tenants
@@ -40,7 +41,6 @@ def examine() -> Iterator[Finding]:
 def examine_tables(pipeline: Pipeline[Any]) -> list[Finding]:
     with database().transaction(read_only=True) as db:
         require_tables(db, pipeline.tables)
-        bindings.screen(db, pipeline.source)
         findings = [finding for table in pipeline.tables for finding in _examine_table(db, table)]
         if pipeline.name == "cart-history":
             findings += _examine_tenants(db)
@@ -49,6 +49,22 @@ def examine_tables(pipeline: Pipeline[Any]) -> list[Finding]:
             pipeline.on_start(db)
             raise _Undo
     return findings or [Finding(Level.OK, "its tables and their columns are there")]
+
+
+def examine_binding(source: Source) -> Iterator[Finding]:
+    with database().transaction(read_only=True) as db:
+        if not bindings.applies_to(source) or not inspect(db).has_table(bindings.table.name):
+            return  # `examine` has said to migrate
+        bindings.check(db, source)
+        found = held_rows.find(db, source)
+    for held in found:
+        store = "another store" if held.writer.token else "a store that the producer had not reached"
+        yield Finding(
+            Level.FAIL,
+            f"outbox rows of {source.address} are held: {held.rows}, written for {store},"
+            f" {held.writer.place}. If they are this deployment's, run `barrow bind --send {held.id}`;"
+            f" if not, `barrow bind --drop {held.id}`",
+        )
 
 
 def _revision(current: str | None, known: list[str]) -> Finding:

@@ -1,10 +1,12 @@
 """Messages that are sent if and only if a transaction commits."""
 
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import anyio
 import msgspec
@@ -14,9 +16,9 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from barrow.database import database
-from barrow.database.queries import Query
 from barrow.database.transactions import Transaction
 from barrow.engine import bindings
+from barrow.engine.binding_rules import Binding, Writer
 from barrow.engine.outages import is_down, persevere
 from barrow.engine.source import Source
 from barrow.errors import Busy, ConfigError, Unavailable
@@ -24,6 +26,7 @@ from barrow.errors import Busy, ConfigError, Unavailable
 log = structlog.get_logger()
 
 _POLL_SECONDS = 0.5
+_REPORT_EVERY_SECONDS = 60
 _LAST_POSITION = 2**63 - 1
 _MOST_ROWS = 10_000
 _MOST_BYTES = 8 * 1024 * 1024
@@ -36,17 +39,25 @@ table = sa.Table(
     sa.Column("queue", sa.Text),
     sa.Column("body", sa.LargeBinary),
     sa.Column("due_at", sa.Double),
+    sa.Column("writer", sa.Text),  # a Writer. A row that has none is for whichever store has the queue
+    sa.Column("written_at", sa.Double),
 )
-_INTO = "insert into barrow_outbox (id, queue, body, due_at)"
+_COLUMNS = "id, queue, body, due_at, writer, written_at"
 _INSERT_ONE = sa.text(
-    f"{_INTO} values (:batch || :number, :queue, :body, (julianday('now') - 2440587.5) * 86400 + :delay)"
-    " returning position"
+    f"insert into barrow_outbox ({_COLUMNS})"
+    " select :batch || :number, :queue, :body, now + :delay, :writer, now"
+    " from (select (julianday('now') - 2440587.5) * 86400 as now) returning position"
 )
+# It draws the positions itself, since RETURNING would need the right to read the table.
 _INSERT_ARRAY = sa.text(
-    f"with added as ({_INTO} select cast(:batch as text) || number, cast(:queue as text), body,"
-    " date_part('epoch', statement_timestamp()) + cast(:delay as float8)"
-    " from unnest(cast(:bodies as bytea[])) with ordinality as given (body, number) returning position)"
-    " select min(position), max(position) from added"
+    "with given as (select"
+    " nextval((select cast(pg_get_serial_sequence('barrow_outbox', 'position') as regclass))) as position,"
+    " body, number, date_part('epoch', statement_timestamp()) as now"
+    " from unnest(cast(:bodies as bytea[])) with ordinality as bodies (body, number)"
+    f"), added as (insert into barrow_outbox (position, {_COLUMNS})"
+    " select position, cast(:batch as text) || number, cast(:queue as text), body,"
+    " now + cast(:delay as float8), cast(:writer as text), now from given"
+    ") select min(position), max(position) from given"
 ).execution_options(barrow_prepare=True)
 _DELETE = {
     "postgresql": sa.text(
@@ -57,6 +68,13 @@ _DELETE = {
         "delete from barrow_outbox where position in (select value from json_each(:positions))"
     ),
 }
+_NOT_HELD = {
+    "postgresql": "coalesce(writer, '') <> all(array(select json_array_elements_text(cast(:held as json))))",
+    "sqlite": "coalesce(writer, '') not in (select value from json_each(:held))",
+}
+
+# The writers whose rows this process passes over, each with when it last said so.
+_held: "WeakKeyDictionary[Source, dict[str, float]]" = WeakKeyDictionary()
 
 
 class _Row(NamedTuple):
@@ -64,6 +82,7 @@ class _Row(NamedTuple):
     id: str
     body: bytes
     delay: float
+    writer: str | None
 
 
 class _Sending:
@@ -83,9 +102,7 @@ class _Sending:
 
 
 def write(db: Connection, source: Source, bodies: Sequence[bytes], delay: float) -> None:
-    first, last = _insert(
-        db, {"batch": f"{uuid.uuid4().hex}-", "queue": source.address, "delay": delay or None}, bodies
-    )
+    first, last = _insert(db, source, bodies, delay)
     if isinstance(db, Transaction):  # the rows of any other transaction are left to the relay
         planned = (each for each in db.after_commit if isinstance(each, _Sending) and each.source is source)
         if (sending := next(planned, None)) is None:
@@ -93,53 +110,97 @@ def write(db: Connection, source: Source, bodies: Sequence[bytes], delay: float)
         sending.last = last
 
 
-def _insert(db: Connection, shared: dict[str, Any], bodies: Sequence[bytes]) -> tuple[int, int]:
+def _insert(db: Connection, source: Source, bodies: Sequence[bytes], delay: float) -> tuple[int, int]:
     """Returns the first and the last position."""
-    queries: list[Query]
-    if database().single_writer:
-        queries = [(_INSERT_ONE, {**shared, "number": n, "body": body}) for n, body in enumerate(bodies, 1)]
-    else:
-        queries = [(_INSERT_ARRAY, {**shared, "bodies": list(bodies)})]
-    added = (
-        db.run_queries(queries) if isinstance(db, Transaction) else [db.execute(*q).all() for q in queries]
-    )
-    return added[0][0][0], added[-1][0][-1]
+    writer = bindings.writer(source)
+    shared = {
+        "batch": f"{uuid.uuid4().hex}-",
+        "queue": source.address,
+        "delay": delay or None,
+        "writer": str(writer) if writer else None,
+    }
+    if db.dialect.name == "postgresql":
+        first, last = _run(db, _INSERT_ARRAY, shared | {"bodies": list(bodies)})
+        return first, last
+    positions = [
+        _run(db, _INSERT_ONE, shared | {"number": n, "body": body})[0] for n, body in enumerate(bodies, 1)
+    ]
+    return positions[0], positions[-1]
+
+
+def _run(db: Connection, statement: sa.Executable, parameters: dict[str, Any]) -> Sequence[int]:
+    """The statement's one row."""
+    if isinstance(db, Transaction):
+        [[row]] = db.run_queries([(statement, parameters)])
+        return row
+    return db.execute(statement, parameters).one()
 
 
 def send(source: Source, own_rows: tuple[int, int] | None = None) -> bool:
     """Send the oldest rows, or those between two positions, and delete them. True if there may be more."""
-    bindings.require(source)
+    binding = bindings.require(source)
     if database().single_writer:
         source.counts()  # find out that it is down before taking the only write lock
     # A writer waits for a relay that has its rows. A relay skips what is locked.
-    oldest = _oldest(database().now, skip_locked=own_rows is None)
+    oldest = _oldest(database().engine.dialect.name, database().now, skip_locked=own_rows is None)
     first, last = own_rows or (0, _LAST_POSITION)
-    place = {"queue": source.address, "first": first, "last": last}
-    with database().transaction(lock_timeout=2, prefetch=[(oldest, place)]) as db:
+    scope = {"queue": source.address, "first": first, "last": last, "held": _still_held(source, binding)}
+    with database().transaction(lock_timeout=2, prefetch=[(oldest, scope)]) as db:
         if not (rows := [_Row(*row) for row in db.prefetched[0]]):
             return False
-        if own_rows is None and db.run_queries([(oldest, place | {"last": rows[0].position - 1})])[0]:
+        if own_rows is None and db.run_queries([(oldest, scope | {"last": rows[0].position - 1})])[0]:
             return True  # another relay has just given up older rows, which go first
-        outage = _send_rows(db, source, rows)
+        writers = {text: Writer.read(text) for text in {row.writer for row in rows} if text}
+        new = {text: each for text, each in writers.items() if binding and not binding.knows(each)}
+        outage = None if new else _send_rows(db, source, rows)
     if outage:
         raise outage
-    return len(rows) == _MOST_ROWS or sum(len(row.body) for row in rows) > _MOST_BYTES
+    if new:
+        _meet(source, new)
+    return bool(new) or len(rows) == _MOST_ROWS or sum(len(row.body) for row in rows) > _MOST_BYTES
+
+
+def _meet(source: Source, writers: dict[str, Writer]) -> None:
+    """Learn the places of those that reach our store, and hold the rows of the others."""
+    with database().transaction(lock_timeout=2) as db, bindings.editing(db, source) as binding:
+        binding.places |= {each.place for each in writers.values() if each.token and binding.owns(each)}
+    binding = bindings.confirm(source)
+    held = {text: each for text, each in writers.items() if not binding.owns(each)}
+    _held[source] = _held.get(source, {}) | dict.fromkeys(held, time.monotonic())
+    for each in held.values():
+        log.error(
+            "outbox rows are held, since they may be another deployment's: run `barrow doctor`",
+            queue=source.address,
+            written_for=each.place,
+        )
+
+
+def _still_held(source: Source, binding: Binding | None) -> str:
+    """As JSON. Each is forgotten after a while, so that the relay meets its rows and reports them again."""
+    since = time.monotonic() - _REPORT_EVERY_SECONDS
+    recent = [text for text, reported_at in _held.get(source, {}).items() if reported_at > since]
+    return msgspec.json.encode(
+        [text for text in recent if binding and not binding.owns(Writer.read(text))]
+    ).decode()
 
 
 @cache
-def _oldest(now: sa.ColumnElement[float], skip_locked: bool) -> sa.Executable:
-    """Locks a queue's oldest rows, and gives as many as fit the budget."""
+def _oldest(dialect: str, now: sa.ColumnElement[float], skip_locked: bool) -> sa.Executable:
+    """Locks a queue's oldest rows that are not held, and gives as many as fit the budget."""
     position, size = table.c.position, sa.func.length(table.c.body).label("size")
     chosen = (
         table.c.queue == sa.bindparam("queue"),
         position.between(sa.bindparam("first"), sa.bindparam("last")),
+        sa.text(_NOT_HELD[dialect]),
     )
     sizes = sa.select(position, size).where(*chosen).order_by(position).limit(_MOST_ROWS)
     locked = sizes.with_for_update(skip_locked=skip_locked).subquery()
     bytes_before = sa.func.sum(locked.c.size).over(order_by=locked.c.position) - locked.c.size
     totals = sa.select(locked.c.position, bytes_before.label("bytes_before")).subquery()
     return (
-        sa.select(position, table.c.id, table.c.body, sa.func.coalesce(table.c.due_at - now, 0))
+        sa.select(
+            position, table.c.id, table.c.body, sa.func.coalesce(table.c.due_at - now, 0), table.c.writer
+        )
         .join(totals, totals.c.position == position)
         .where(totals.c.bytes_before <= _MOST_BYTES)
         .order_by(position)

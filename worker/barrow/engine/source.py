@@ -57,8 +57,12 @@ class JobInfo(Struct, frozen=True):
 class Identity(Struct, frozen=True):
     """The store that holds a queue."""
 
-    token: str  # the same at every address of the store, and new once it has lost its data
+    token: str  # kept with its data: the same at every address and in a copy, and new once the data is lost
     place: str  # where this process reaches it, with no credentials
+    term: str = ""  # new after a restart or a failover, so that no copy shares it. Empty if it is not told
+    server: str = ""  # the same until a restart, even if the data is lost
+    age: float = 0  # for at least so many seconds, it has been no other store's replica
+    alias: str = ""  # what `place()` gives until the store has answered, if that differs
 
 
 class Source(Protocol):
@@ -67,7 +71,8 @@ class Source(Protocol):
     One that cannot carry every body also has `vet(body)`, which raises `BadMessage` for those.
     One that sends a few at a time also has `relay(db, bodies, delay, ids)`, for the outbox. That yields each
     id once its message is sent, or is stored through `db` as a dead letter because it never can be.
-    One whose address another deployment may have too also has `identify()`, which gives an `Identity`.
+    One whose address another deployment may have too also has `identify()`, which gives an `Identity`, and
+    `place()`, which gives that one's place without asking the store.
     """
 
     @property

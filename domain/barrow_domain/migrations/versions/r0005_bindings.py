@@ -1,4 +1,4 @@
-"""Which Redis or SQS queue each address in the other tables stands for."""
+"""Which Redis or SQS queue each address in the other tables stands for, and who wrote each outbox row."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,9 +11,8 @@ def upgrade() -> None:
     op.create_table(
         "barrow_bindings",
         sa.Column("queue", sa.Text, primary_key=True),
-        sa.Column("token", sa.Text, nullable=False),
-        sa.Column("places", sa.JSON, nullable=False),
-        sa.Column("rivals", sa.JSON, nullable=False),
-        sa.Column("seen_at", sa.Double, nullable=False),
-        sa.Column("expires_at", sa.Double, nullable=False),
+        sa.Column("state", sa.Text, nullable=False),
     )
+    # Both allow NULL, since the release before this one goes on writing rows during an upgrade.
+    op.add_column("barrow_outbox", sa.Column("writer", sa.Text))
+    op.add_column("barrow_outbox", sa.Column("written_at", sa.Double))

@@ -39,6 +39,7 @@ class Asynq:
     store = redis.STORE
     remembered_days = 7
     identify: Callable[[], Identity] | None = staticmethod(identity.identify)
+    place = staticmethod(identity.place)
 
     def __init__(
         self,

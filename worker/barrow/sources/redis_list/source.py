@@ -24,6 +24,7 @@ class RedisList:
     store = redis.STORE
     remembered_days = 7
     identify: Callable[[], Identity] | None = staticmethod(identity.identify)
+    place = staticmethod(identity.place)
 
     def __init__(self, key: str, *, bare: bool = False) -> None:
         if not isinstance(key, str) or not key:

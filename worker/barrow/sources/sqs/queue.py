@@ -76,8 +76,18 @@ class Queue:
     def identify(self) -> Identity:
         """Emulators give their queues the same ARNs, but hardly the same time of creation too."""
         found = self.attributes("QueueArn", "CreatedTimestamp")
-        arn, host = found["QueueArn"], urlsplit(self.client.meta.endpoint_url).netloc.rpartition("@")[2]
-        return Identity(f"{arn} {found.get('CreatedTimestamp', '')}", f"{arn} at {host}")
+        created = found.get("CreatedTimestamp")
+        token = f"{found['QueueArn']} {created}"
+        age = max(time.time() - float(created), 0) if created else 0
+        return Identity(token, self.place(), server=token, age=age, alias=self._at_endpoint(self.name))
+
+    def place(self) -> str:
+        """It names the account too, once the queue's URL is known."""
+        return self._at_endpoint("/".join(self._url.split("/")[-2:]) if self._url else self.name)
+
+    def _at_endpoint(self, path: str) -> str:
+        host = urlsplit(self.client.meta.endpoint_url).netloc.rpartition("@")[2]
+        return f"the queue {path} in {self.client.meta.region_name} at {host}"
 
     @cached_property
     def size_limit(self) -> int:
