@@ -111,7 +111,6 @@ class Pipeline(Generic[M]):
             self.source.send(checked, delay)
         elif checked and db is not None:
             connection = db if isinstance(db, Connection) else db.connection()
-            bindings.screen(connection, self.source)
             outbox.write(connection, self.source, checked, delay)
 
     def vetted(self, body: bytes) -> bytes:

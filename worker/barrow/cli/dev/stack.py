@@ -19,7 +19,7 @@ from barrow.cli.dev.children import child
 from barrow.cli.dev.demos import Show
 from barrow.cli.dev.folder import Folder
 from barrow.cli.dev.sidecar import Sidecar, until
-from barrow.engine import bindings
+from barrow.engine import bindings, held_rows
 
 # -P: a file in the working directory must not stand in for one of barrow's imports.
 _PYTHON = (sys.executable, "-P", "-u", "-m")
@@ -77,7 +77,7 @@ async def _bound(pipelines: "list[barrow.Pipeline[Any]]") -> AsyncIterator[None]
     """The database is this folder's alone, and its SQS is a new one on each run."""
     for source in filter(bindings.applies_to, [each.source for each in pipelines]):
         with suppress(barrow.BarrowError):  # the worker says what is wrong with a queue
-            await anyio.to_thread.run_sync(partial(bindings.confirm, source, force=True))
+            await anyio.to_thread.run_sync(held_rows.move, source)
     yield
 
 

@@ -77,7 +77,7 @@ class Sqs:
         database().check()
         with database().transaction(read_only=True) as db:
             require_tables(db, [*tables.ALL, bindings.table])
-            bindings.screen(db, self)
+            bindings.check(db, self)
         return warnings
 
     def vet(self, body: bytes) -> None:
@@ -97,6 +97,9 @@ class Sqs:
 
     def identify(self) -> Identity:
         return self.queue.identify()
+
+    def place(self) -> str:
+        return self.queue.place()
 
     def counts(self) -> Counts:
         attributes = self.queue.attributes(*_SQS_COUNTS)
@@ -153,7 +156,7 @@ class Sqs:
         changes = fresh if replay else {"state": State.GONE, "body": b""}
         cleared = {"died_at": None, "due_at": database().now, "error": "", "traceback": ""}
         with tables.transaction(lock_timeout=_ADMIN_LOCK_SECONDS) as db:
-            bindings.screen(db, self)
+            bindings.check(db, self)
             return db.execute(messages.update().where(*listed).values(**changes, **cleared)).rowcount
 
     def running_jobs(self, limit: int = 100) -> list[JobInfo]:
@@ -180,7 +183,7 @@ class Sqs:
 
     def set_paused(self, paused: bool) -> None:
         with tables.transaction(lock_timeout=_ADMIN_LOCK_SECONDS) as db:
-            bindings.screen(db, self)
+            bindings.check(db, self)
             if paused:
                 db.execute(upsert(db, pauses).values(queue=self.address).on_conflict_do_nothing())
             else:
