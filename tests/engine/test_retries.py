@@ -1,5 +1,10 @@
 """When a failed job runs again, on the virtual clock."""
 
+import random
+import sys
+from datetime import timedelta
+from types import SimpleNamespace
+
 import anyio
 import msgspec
 import pytest
@@ -110,3 +115,94 @@ async def test_a_broken_retry_policy_or_log_hook_harms_only_its_job():
     hook.enqueue({})
     await run_until_idle(policy, hook)
     assert [each.source.dead_letters()[0].attempt for each in (policy, hook)] == [1, 2]
+
+
+async def times_of(error, delay=0, **options):
+    """When each attempt at a job that always raises this ran, and its dead letter."""
+    times = []
+
+    @barrow.pipeline(Memory(), **options)
+    async def failing(job):
+        times.append(trio.current_time())
+        raise error
+
+    failing.enqueue({}, delay=delay)
+    await run_until_idle(failing, timeout=200)
+    return times, failing.source.dead_letters()[0]
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [(7, [0, 7, 14]), (timedelta(seconds=1.5), [0, 1.5, 3]), (-1, [0, 0, 0]), (None, [0, 10, 40])],
+)
+async def test_retry_chooses_the_delay_and_spends_an_attempt(after, expected):
+    times, letter = await times_of(barrow.Retry(after, "rate limited"), retry=barrow.Backoff(10, 30))
+    assert (times, letter.error, letter.attempt) == (expected, "Retry: rate limited", 3)
+
+
+async def test_an_exponential_backoff_doubles_up_to_its_cap_with_jitter():
+    random.seed(1)
+    policy = barrow.Backoff.exponential(first=1, cap=timedelta(seconds=10), retries=6)
+    for attempt, longest in enumerate([1, 2, 4, 8, 10, 10], 1):
+        delays = [policy.delay(attempt) for _ in range(200)]
+        assert longest / 2 <= min(delays) < 0.55 * longest < 0.95 * longest < max(delays) <= longest
+    times, letter = await times_of(RuntimeError(), retry=policy)
+    assert len(times) == letter.attempt == 7
+    assert barrow.Backoff.exponential(1, 60, 10**9).delay(10**8) <= 60
+
+
+async def test_spans_of_time_may_be_timedeltas():
+    second = timedelta(seconds=1)
+    times, _ = await times_of(
+        RuntimeError(), 5 * second, retry=barrow.Backoff(2 * second), error_pause=second
+    )
+    assert times == [5, 7]
+
+    @barrow.pipeline(Memory(), timeout=3 * second, retry=barrow.Backoff())
+    async def slow(job):
+        await anyio.sleep_forever()
+
+    slow.enqueue({})
+    await run_until_idle(slow)
+    assert slow.source.dead_letters()[0].error == "TimedOut: still running after 3 s"
+    assert barrow.periodic("* * * * *", timeout=60 * second)(lambda: None).pipelines()[0].timeout == 60
+
+
+async def test_a_time_that_has_passed_means_at_once():
+    times = []
+
+    @barrow.pipeline(Memory(), retry=barrow.Backoff())
+    async def late(job):
+        times.append(trio.current_time())
+        if len(times) < 3:
+            raise barrow.Postpone([-1, timedelta(days=-1)][len(times) - 1])
+
+    late.enqueue({}, delay=-5)
+    await run_until_idle(late)
+    assert (times, late.source.dead_letters()) == ([0, 0, 0], [])
+
+
+@pytest.mark.parametrize(
+    "delay",
+    [lambda _: 1 / 0, sys.exit, lambda _: "5", lambda _: True, lambda _: 1e99, lambda: 1, lambda _: [1]],
+)
+async def test_a_job_whose_retry_policy_is_broken_is_dead_with_both_errors(delay):
+    _, letter = await times_of(RuntimeError("no luck"), retry=SimpleNamespace(delay=delay))
+    assert letter.error.startswith("RuntimeError: no luck (and the retry policy failed: ")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: barrow.Backoff(-1),
+        lambda: barrow.Backoff([1, 2]),
+        lambda: barrow.Backoff.exponential(0, 10, 3),
+        lambda: barrow.Backoff.exponential(10, 1, 3),
+        lambda: barrow.Backoff.exponential(1, 10, -1),
+        lambda: barrow.Retry(after="30"),
+        lambda: barrow.Postpone(float("nan")),
+    ],
+)
+async def test_a_delay_that_makes_no_sense_is_refused(make):
+    with pytest.raises((TypeError, ValueError), match=r"delay|first|retries"):
+        make()

@@ -21,6 +21,7 @@ from .errors import Busy as Busy
 from .errors import ConfigError as ConfigError
 from .errors import Postpone as Postpone
 from .errors import Reject as Reject
+from .errors import Retry as Retry
 from .errors import Unavailable as Unavailable
 from .lists import RedisLists as RedisLists
 from .resources import Resource as Resource

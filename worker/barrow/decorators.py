@@ -1,27 +1,43 @@
 """The three ways to declare a pipeline."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from types import SimpleNamespace
-from typing import Any, Protocol, TypedDict, TypeVar, Unpack, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar, Unpack
 
 from sqlalchemy import Connection, Table
 
 from barrow.codec import Codec
 from barrow.database.queries import Query
 from barrow.database.transactions import Isolation, checked_isolation
+from barrow.durations import Duration, to_seconds
 from barrow.engine import inbox
+from barrow.engine.calls import completing
 from barrow.engine.jobs import Job
 from barrow.engine.outcomes import RetryPolicy
 from barrow.engine.pipeline import Pipeline, Servable
-from barrow.engine.runners import run_coroutines, run_functions
+from barrow.engine.runners import run_calls
 from barrow.engine.source import Source
 from barrow.engine.writers import Writer, run_transactions
 from barrow.errors import ConfigError
 from barrow.resources import Resource
+from barrow.signatures import has_yield, is_async, message_type, takes
+from barrow.writing import with_db
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
 
 M = TypeVar("M")
+Db = TypeVar("Db", bound="Connection | Session")
+
+_MAY_YIELD = ("prefetch", "log_fields")  # barrow iterates over what these return
+# From the forms that users may give to the one that the engine takes.
+_ADAPTERS: dict[str, Callable[[Any], object]] = {
+    "timeout": to_seconds,
+    "error_pause": to_seconds,
+    "on_start": partial(with_db, position=0),
+    "on_dead": partial(with_db, position=2),
+    "on_replay": completing,
+}
 
 
 class Options(TypedDict, total=False):
@@ -30,17 +46,17 @@ class Options(TypedDict, total=False):
     name: str
     concurrency: int
     retry: RetryPolicy
-    timeout: float
+    timeout: Duration
     key: Callable[[Any], object]
     retry_count: str
     claim_ahead: bool
     max_jobs: int
-    error_pause: float
+    error_pause: Duration
     tables: Sequence[Table]
     resources: Sequence[Resource[Any]]
     periodic: Sequence[Servable]
-    on_start: Callable[[Connection], object]
-    on_dead: Callable[[Job[Any], str, Connection], object]
+    on_start: Callable[[Any], object]
+    on_dead: Callable[[Job[Any], str, Any], object]
     on_replay: Callable[[list[Any]], object]
     log_fields: Callable[[Any], Mapping[str, object]]
 
@@ -58,11 +74,11 @@ class _ForJob(Protocol):
 
 
 class _ForJobInTransaction(Protocol):
-    def __call__(self, handler: Callable[[Job[M], Connection], None], /) -> Pipeline[M]: ...
+    def __call__(self, handler: Callable[[Job[M], Db], None], /) -> Pipeline[M]: ...
 
 
 class _ForBatch(Protocol):
-    def __call__(self, handler: Callable[[list[Job[M]], Connection], None], /) -> Pipeline[M]: ...
+    def __call__(self, handler: Callable[[list[Job[M]], Db], None], /) -> Pipeline[M]: ...
 
 
 def pipeline(source: Source, **options: Unpack[Options]) -> _ForJob:
@@ -70,8 +86,7 @@ def pipeline(source: Source, **options: Unpack[Options]) -> _ForJob:
     _check_options(source, options, Options)
 
     def declare(handler: Callable[[Job[M]], Any], /) -> Pipeline[M]:
-        run = run_coroutines if is_async(handler) else run_functions
-        return _pipeline(source, handler, ["job"], run_jobs=partial(run, handler), **options)
+        return _pipeline(source, handler, ["job"], run_jobs=partial(run_calls, handler), **options)
 
     return declare
 
@@ -80,7 +95,7 @@ def transactional(source: Source, **options: Unpack[WriterOptions]) -> _ForJobIn
     """Run `handler(job, db)` for each message, in a transaction of its own. Its writes happen once."""
     _check_options(source, options, WriterOptions)
 
-    def declare(handler: Callable[[Job[M], Connection], None], /) -> Pipeline[M]:
+    def declare(handler: Callable[[Job[M], Db], None], /) -> Pipeline[M]:
         return _writing(source, handler, batched=False, **options)
 
     return declare
@@ -91,23 +106,19 @@ def batched(source: Source, *, size: int = 500, **options: Unpack[WriterOptions]
     _check_options(source, options, WriterOptions)
     options.setdefault("concurrency", 2)
 
-    def declare(handler: Callable[[list[Job[M]], Connection], None], /) -> Pipeline[M]:
+    def declare(handler: Callable[[list[Job[M]], Db], None], /) -> Pipeline[M]:
         return _writing(source, handler, batched=True, slot_size=size, **options)
 
     return declare
 
 
-def is_async(function: Any) -> bool:
-    """Also for an `async def` behind a decorator, and for an object with an async `__call__`."""
-    forms = (function, inspect.unwrap(function), type(function).__call__)
-    return any(map(inspect.iscoroutinefunction, forms))
-
-
-def _check_options(source: Source, options: Options, known: type) -> None:
+def _check_options(source: Source, options: Mapping[str, Any], known: type) -> None:
     if not hasattr(source, "consumer"):
         raise ConfigError(f'a pipeline needs a source, such as barrow.RedisList("emails"), not {source!r}')
     for name in [name for name, value in options.items() if is_async(value)]:
         raise ConfigError(f"{name} is not awaited, so declare it with a plain def")
+    for name in [name for name, value in options.items() if has_yield(value) and name not in _MAY_YIELD]:
+        raise ConfigError(f"{name} has a yield, so calling it would not run it")
     for name in options.keys() - known.__annotations__:
         raise ConfigError(f"a pipeline has no option {name!r}; it has {', '.join(known.__annotations__)}")
 
@@ -119,7 +130,11 @@ def _writing(
         raise ConfigError("a handler that writes runs in a thread: use a plain def")
     isolation = checked_isolation(fields.pop("isolation", None))
     writer = Writer(
-        handler, batched, isolation, fields.pop("prefetch", None), fields.pop("after_commit", None)
+        with_db(handler, 1),
+        batched,
+        isolation,
+        fields.pop("prefetch", None),
+        fields.pop("after_commit", None),
     )
     fields["tables"] = [inbox.table, *fields.get("tables", ())]
     parameters = ["jobs" if batched else "job", "db"]
@@ -130,31 +145,15 @@ def _pipeline(
     source: Source, handler: Callable[..., object], parameters: list[str], **fields: Any
 ) -> Pipeline[Any]:
     name = fields.setdefault("name", getattr(handler, "__name__", source.address))
-    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+    if has_yield(handler):
         raise ConfigError(f"{name} has a yield, so calling it would not run it")
+    if not takes(handler, len(parameters)):
+        raise ConfigError(f"{name} has to take ({', '.join(parameters)})")
     try:
-        inspect.signature(handler).bind(*parameters)
-    except TypeError:
-        raise ConfigError(f"{name} has to take ({', '.join(parameters)})") from None
-    try:
-        codec = Codec(_message_type(handler))
+        codec = Codec(message_type(handler))
     except (TypeError, NameError) as error:
         raise ConfigError(f"{name}: cannot read its messages: {error}") from None
-    return Pipeline(source=source, codec=codec, **fields)
-
-
-def _message_type(handler: Callable[..., object]) -> Any:
-    """The M of a first parameter that is a Job[M] or a list of them. Without one, any JSON will do."""
-    first = next(iter(inspect.signature(handler).parameters.values()))
-    if first.annotation is first.empty:
-        return Any
-    function = inspect.unwrap(handler.func if isinstance(handler, partial) else handler)
-    only_first = SimpleNamespace(__annotations__={"job": first.annotation})
-    hint = get_type_hints(only_first, getattr(function, "__globals__", {}), include_extras=True)["job"]
-    if get_origin(hint) in (list, Sequence):
-        hint = get_args(hint)[0]
-    if hint in (Job, Any):
-        return Any
-    if get_origin(hint) is not Job:
-        raise TypeError(f"annotate `{first.name}` with barrow.Job[YourMessage], not {hint!r}")
-    return get_args(hint)[0]
+    for option, adapt in _ADAPTERS.items():
+        if fields.get(option) is not None:
+            fields[option] = adapt(fields[option])
+    return Pipeline(handler=handler, source=source, codec=codec, **fields)

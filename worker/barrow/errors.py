@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-_LONGEST_DELAY = 100 * 365 * 24 * 3600
+from barrow.durations import Duration
+from barrow.durations import checked_delay as checked_delay
 
 
 class BarrowError(Exception):
@@ -52,12 +53,17 @@ class BadMessage(Reject):
 class Postpone(Exception):
     """Run this job again after `seconds`, without spending an attempt."""
 
-    def __init__(self, seconds: float, reason: str = "postponed") -> None:
+    def __init__(self, seconds: Duration, reason: str = "postponed") -> None:
         super().__init__(reason)
         self.seconds = checked_delay(seconds)
 
 
-def checked_delay(seconds: float) -> float:
-    if not 0 <= seconds <= _LONGEST_DELAY:  # also false for NaN
-        raise ValueError(f"a delay is from 0 seconds to 100 years, not {seconds!r}")
-    return seconds
+class Retry(Exception):
+    """Fail this attempt, and run the next `after` this long instead of the retry policy's delay.
+
+    The policy still says how many attempts there are, so after the last one the job is dead.
+    """
+
+    def __init__(self, after: Duration | None = None, reason: str = "the handler asked for a retry") -> None:
+        super().__init__(reason)
+        self.after = None if after is None else checked_delay(after)

@@ -6,6 +6,7 @@ from typing import Any
 import anyio
 import structlog
 
+from barrow.durations import Duration, to_seconds
 from barrow.engine.threads import in_thread
 from barrow.errors import Unavailable
 from barrow.sources import redis
@@ -26,9 +27,9 @@ class RedisLists:
             return False
         return True
 
-    async def right_pop(self, key: str, timeout: float) -> str | None:
+    async def right_pop(self, key: str, timeout: Duration) -> str | None:
         """BRPOP. None after `timeout` seconds, where 0 waits for ever, or if Redis is unreachable."""
-        deadline = anyio.current_time() + (timeout or math.inf)
+        deadline = anyio.current_time() + (to_seconds(timeout) or math.inf)
         try:
             while (body := await _pop(key, deadline - anyio.current_time())) is None:
                 if anyio.current_time() >= deadline:

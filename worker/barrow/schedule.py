@@ -1,6 +1,5 @@
 """Periodic jobs. Each is a pipeline whose messages are ticks, so it has every guarantee that a job has."""
 
-import inspect
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -8,12 +7,15 @@ from typing import Any
 from cronsim import CronSim, CronSimError
 
 from barrow.config import setting
-from barrow.decorators import is_async, pipeline
+from barrow.decorators import pipeline
+from barrow.durations import Duration
+from barrow.engine.calls import complete, with_backend_advice
 from barrow.engine.jobs import Job
 from barrow.engine.outcomes import Backoff, RetryPolicy
 from barrow.engine.pipeline import Pipeline
 from barrow.engine.threads import in_thread
 from barrow.errors import ConfigError
+from barrow.signatures import has_yield, is_async, takes_tick
 from barrow.sources.redis_list.timetable import Timetable
 
 _RETRY = Backoff(10, 30, 60)
@@ -21,24 +23,25 @@ _RETRY = Backoff(10, 30, 60)
 
 class Periodic:
     def __init__(
-        self, function: Callable[..., Any], cron: str, name: str | None, timeout: float, retry: RetryPolicy
+        self, function: Callable[..., Any], cron: str, name: str | None, timeout: Duration, retry: RetryPolicy
     ) -> None:
+        if not (name or hasattr(function, "__name__")):
+            raise ConfigError(f"{function!r} has no name of its own: give barrow.periodic a name=")
         # Two services on one Redis may each have a function `tidy`, and must not take each other's ticks.
         key = name or f"{function.__module__}.{function.__name__}"
         self.name = name = name or function.__name__
         self.cron = cron
-        self._function = function
-        self._takes_tick = any(
-            parameter.default is parameter.empty and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
-            for parameter in inspect.signature(function).parameters.values()
-        )
+        self.handler = function
+        self._takes_tick = takes_tick(function)
+        if has_yield(function):
+            raise ConfigError(f"{name} has a yield, so calling it would not run it")
         try:
             next(CronSim(cron, datetime.now(UTC)))
         except (CronSimError, StopIteration) as error:
             raise ConfigError(f"{name}: {cron!r} is not a schedule like '0 * * * *': {error}") from None
 
-        async def run_coroutine(job: Job[datetime]) -> None:
-            await self._call(job.message)
+        async def run_coroutine(job: Job[datetime]) -> object:
+            return self._call(job.message)
 
         def run_function(job: Job[datetime]) -> object:
             return self._call(job.message)
@@ -64,20 +67,23 @@ class Periodic:
     async def run_now(self) -> None:
         """Run it here, outside its schedule."""
         now = datetime.now(UTC)
-        if is_async(self._function):
-            await self._call(now)
-        else:
-            await in_thread(self._call, now, abandon=True)
+        try:
+            on_loop = is_async(self.handler)
+            await complete(self._call(now) if on_loop else await in_thread(self._call, now, abandon=True))
+        except Exception as error:
+            if (advice := with_backend_advice(error)) is not error:
+                raise advice from error
+            raise
 
     def pipelines(self) -> list[Pipeline[Any]]:
         return [self._pipeline]
 
     def _call(self, tick: datetime) -> Any:
-        return self._function(tick.astimezone(setting("time_zone"))) if self._takes_tick else self._function()
+        return self.handler(tick.astimezone(setting("time_zone"))) if self._takes_tick else self.handler()
 
 
 def periodic(
-    cron: str, *, name: str | None = None, timeout: float = 3600, retry: RetryPolicy = _RETRY
+    cron: str, *, name: str | None = None, timeout: Duration = 3600, retry: RetryPolicy = _RETRY
 ) -> Callable[[Callable[..., Any]], Periodic]:
     """Run a function on one pod per tick. It may take the tick's time as its argument."""
     return lambda function: Periodic(function, cron, name, timeout, retry)

@@ -1,19 +1,19 @@
 """BARROW_JOB_HOOK: a context manager around each call of a handler, for tracing and error reporting."""
 
 import sys
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from inspect import isgeneratorfunction
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from inspect import isawaitable, isgeneratorfunction
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from barrow.config import setting
+from barrow.engine.calls import complete, completed
 from barrow.engine.jobs import Job
 from barrow.errors import ConfigError
 
 Hook = Callable[[str, list[Job[Any]]], AbstractContextManager[object]]
-AsyncHandler = Callable[[Job[Any]], Coroutine[Any, Any, object]]
 
 
 def load() -> Hook | None:
@@ -30,26 +30,23 @@ def load() -> Hook | None:
     return hook  # type: ignore[no-any-return]
 
 
-def around_coroutine(handler: AsyncHandler, pipeline: str) -> AsyncHandler:
-    if (hook := load()) is None:
-        return handler
-
-    async def hooked(job: Job[Any]) -> None:
-        with _observing(hook(pipeline, [job])):
-            await handler(job)
-
-    return hooked
-
-
 def around_function(handler: Callable[..., object], pipeline: str) -> Callable[..., object]:
+    """If the handler returns an awaitable, the hook lasts until that has been awaited."""
     if (hook := load()) is None:
         return handler
 
     def hooked(work: Any, *rest: object) -> object:
-        with _observing(hook(pipeline, list(work) if isinstance(work, list) else [work])):
-            return handler(work, *rest)
+        with ExitStack() as stack:
+            stack.enter_context(_observing(hook(pipeline, list(work) if isinstance(work, list) else [work])))
+            result = handler(work, *rest)
+            return _complete_in(stack.pop_all(), result) if isawaitable(result) else completed(result)
 
     return hooked
+
+
+async def _complete_in(context: ExitStack, result: object) -> None:
+    with context:
+        await complete(result)
 
 
 @contextmanager

@@ -1,15 +1,20 @@
 """How a job ends, as data. Deciding is pure; storing the outcome is the source's job."""
 
+import random
 import traceback
 from typing import Protocol
 
 from msgspec import Struct
 
-from barrow.errors import BarrowError, Disrupted, Postpone, Reject, Unavailable, checked_delay
+from barrow import errors
+from barrow.durations import Duration, checked_delay, to_seconds
+from barrow.errors import BarrowError, Disrupted, Postpone, Reject, Unavailable
 from barrow.redaction import CUT, redact
 
 _ERROR_CHARACTERS = 2_000
 _TRACEBACK_CHARACTERS = 8_000
+
+USER_ERRORS = (Exception, SystemExit)  # what a user's hook may raise without stopping the worker
 
 
 class Done(Struct, frozen=True):
@@ -50,18 +55,25 @@ class Withdrawn(BarrowError):
 
 
 class RetryPolicy(Protocol):
-    def delay(self, attempt: int) -> float | None:
-        """Seconds to wait after this attempt failed, or None if it was the last."""
+    def delay(self, attempt: int) -> Duration | None:
+        """How long to wait after this attempt failed, or None if it was the last."""
 
 
 class Backoff:
-    """One retry per delay, in seconds. With `forever`, the last delay repeats."""
+    """One retry per delay. With `forever`, the last delay repeats."""
 
-    def __init__(self, *delays: float, forever: bool = False) -> None:
+    def __init__(self, *delays: Duration, forever: bool = False) -> None:
         if forever and not delays:
             raise ValueError("Backoff(forever=True) needs a delay to repeat")
         self.delays = tuple(map(checked_delay, delays))
         self.forever = forever
+        if any(to_seconds(delay) < 0 for delay in delays):
+            raise ValueError(f"a Backoff's delays are 0 or more, not {delays!r}")
+
+    @staticmethod
+    def exponential(first: Duration, cap: Duration, retries: int) -> "Backoff":
+        """Delays that double from `first` up to `cap`. Each is cut by up to half, at random."""
+        return _Exponential(checked_delay(first), checked_delay(cap), retries)
 
     def delay(self, attempt: int) -> float | None:
         if attempt <= len(self.delays):
@@ -69,16 +81,37 @@ class Backoff:
         return self.delays[-1] if self.forever else None
 
 
+class _Exponential(Backoff):
+    def __init__(self, first: float, cap: float, retries: int) -> None:
+        if not 0 < first <= cap:
+            raise ValueError(f"Backoff.exponential needs 0 < first <= cap, not {first:g} and {cap:g}")
+        if not isinstance(retries, int) or retries < 0:
+            raise ValueError(f"retries is a whole number, 0 or more, not {retries!r}")
+        delays = [first]
+        while delays[-1] < cap:
+            delays.append(min(2 * delays[-1], cap))
+        super().__init__(*delays, forever=True)
+        self.retries = retries
+
+    def delay(self, attempt: int) -> float | None:
+        longest = super().delay(attempt) if attempt <= self.retries else None
+        return longest and random.uniform(longest / 2, longest)
+
+
 def decide(error: BaseException, attempt: int, retry: RetryPolicy) -> Outcome:
     """The outcome of a job that ended with this error."""
     if isinstance(error, Withdrawn) or is_outage(error):
         return RELEASED
     if isinstance(error, Postpone):
-        return Retry(error.seconds, describe(error), spent=False)
-    delay = None if isinstance(error, Reject) else retry.delay(attempt)
-    return (
-        Dead(describe(error), trace(error)) if delay is None else Retry(checked_delay(delay), describe(error))
-    )
+        return Retry(checked_delay(error.seconds), describe(error), spent=False)
+    try:
+        delay = None if isinstance(error, Reject) else retry.delay(attempt)
+        if delay is None:
+            return Dead(describe(error), trace(error))
+        asked = error.after if isinstance(error, errors.Retry) else None
+        return Retry(checked_delay(delay if asked is None else asked), describe(error))
+    except USER_ERRORS as problem:
+        return Dead(f"{describe(error)} (and the retry policy failed: {describe(problem)})", trace(error))
 
 
 def is_outage(error: BaseException) -> bool:
@@ -105,7 +138,7 @@ def trace(error: BaseException) -> str:
     """The traceback from the handler on: the engine's frames above it are always the same."""
     if (frames := error.__traceback__) is None:
         return ""
-    while frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
+    while frames.tb_next and frames.tb_frame.f_globals.get("__package__") in (__package__, "barrow"):
         frames = frames.tb_next
     return _storable("".join(traceback.format_exception(type(error), error, frames)), _TRACEBACK_CHARACTERS)
 

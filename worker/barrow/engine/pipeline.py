@@ -13,18 +13,20 @@ from sqlalchemy.exc import DBAPIError
 from barrow.codec import Codec, checked_size
 from barrow.database import database
 from barrow.database.schema import require_tables
+from barrow.durations import Duration, checked_delay
 from barrow.engine import bindings, inbox, outbox
+from barrow.engine.callers import connection_of, run_with
+from barrow.engine.calls import completed
 from barrow.engine.holdings import Holdings
 from barrow.engine.jobs import Claim, Job
 from barrow.engine.outages import PAUSE_SECONDS
 from barrow.engine.outcomes import Backoff, RetryPolicy
 from barrow.engine.source import Source
-from barrow.engine.threads import in_thread
-from barrow.errors import Busy, ConfigError, Unavailable, checked_delay
+from barrow.errors import Busy, ConfigError, Unavailable
 from barrow.resources import Resource
 
 if TYPE_CHECKING:
-    from sqlalchemy.orm import Session
+    from barrow.engine.callers import AnyDb, SyncDb
 
 M = TypeVar("M")
 
@@ -47,6 +49,7 @@ class Servable(Protocol):
 @dataclass(eq=False, kw_only=True)
 class Pipeline(Generic[M]):
     name: str
+    handler: Callable[..., Any]  # as it was declared, for tests to call
     source: Source
     codec: Codec[M]
     run_jobs: "Callable[[Pipeline[M], Holdings], Coroutine[Any, Any, None]]"
@@ -76,7 +79,9 @@ class Pipeline(Generic[M]):
                 raise ConfigError(f"{self.name}: {option} is from 1 to 100,000, not {value!r}")
         if not isinstance(self.timeout, int | float) or not self.timeout > 0:
             raise ConfigError(f"{self.name}: timeout is a number of seconds above 0, not {self.timeout!r}")
-        if not hasattr(self.retry, "delay"):
+        if not isinstance(self.error_pause, int | float) or not self.error_pause >= 0:
+            raise ConfigError(f"{self.name}: error_pause is a number of seconds, not {self.error_pause!r}")
+        if isinstance(self.retry, type) or not callable(getattr(self.retry, "delay", None)):
             raise ConfigError(
                 f"{self.name}: retry is a policy such as Backoff(10, 30, 60), not {self.retry!r}"
             )
@@ -84,35 +89,31 @@ class Pipeline(Generic[M]):
             raise ConfigError(f"{self.name}: retry_count names {self.retry_count!r}, no field of its type")
         declared.add(self)
 
-    def enqueue(self, message: M, delay: float = 0, db: "Connection | Session | None" = None) -> None:
-        """Send a message, now or in `delay` seconds. With `db`, if and only if that transaction commits."""
+    def enqueue(self, message: M, delay: Duration = 0, db: "SyncDb | None" = None) -> None:
+        """Send a message, now or after `delay`. With `db`, if and only if that transaction commits."""
         self.enqueue_bodies([self.codec.encode(message)], delay, db)
 
-    def enqueue_many(
-        self, messages: Iterable[M], delay: float = 0, db: "Connection | Session | None" = None
-    ) -> None:
+    def enqueue_many(self, messages: Iterable[M], delay: Duration = 0, db: "SyncDb | None" = None) -> None:
         self.enqueue_bodies(map(self.codec.encode, messages), delay, db)
 
-    async def enqueue_async(
-        self, message: M, delay: float = 0, db: "Connection | Session | None" = None
-    ) -> None:
+    async def enqueue_async(self, message: M, delay: Duration = 0, db: "AnyDb | None" = None) -> None:
         await self.enqueue_many_async([message], delay, db)
 
     async def enqueue_many_async(
-        self, messages: Iterable[M], delay: float = 0, db: "Connection | Session | None" = None
+        self, messages: Iterable[M], delay: Duration = 0, db: "AnyDb | None" = None
     ) -> None:
-        await in_thread(partial(self.enqueue_many, list(messages), delay, db))
+        await run_with(db, partial(self.enqueue_many, list(messages), delay))
 
     def enqueue_bodies(
-        self, bodies: Iterable[bytes], delay: float = 0, db: "Connection | Session | None" = None
+        self, bodies: Iterable[bytes], delay: Duration = 0, db: "SyncDb | None" = None
     ) -> None:
-        checked, delay = list(map(self.vetted, bodies)), checked_delay(delay)
+        checked, seconds = list(map(self.vetted, bodies)), checked_delay(delay)
         if checked and db is None:
-            self.source.send(checked, delay)
+            self.source.send(checked, seconds)
         elif checked and db is not None:
-            connection = db if isinstance(db, Connection) else db.connection()
+            connection = connection_of(db)
             bindings.screen(connection, self.source)
-            outbox.write(connection, self.source, checked, delay)
+            outbox.write(connection, self.source, checked, seconds)
 
     def vetted(self, body: bytes) -> bytes:
         """Raise `BadMessage` if the source cannot carry it, before it can block the outbox."""
@@ -168,7 +169,7 @@ class Pipeline(Generic[M]):
         message = self.codec.decode(claim.body)
         if self.retry_count:
             claim.attempt = max(claim.attempt, getattr(message, self.retry_count) + 1)
-        key = self.key(message) if self.key else None
+        key = completed(self.key(message)) if self.key else None
         job_id = claim.id if key is None or _is_unset(key) else str(key)
         claim.job = job = Job(job_id, message, claim.attempt, claim.queued_at, claim.headers)
         return job

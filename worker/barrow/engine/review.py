@@ -12,10 +12,22 @@ from barrow.database import database
 from barrow.database.transactions import Owner, current_owner
 from barrow.engine import inbox
 from barrow.engine.bell import Bell
+from barrow.engine.calls import with_backend_advice
 from barrow.engine.holdings import Holdings
 from barrow.engine.jobs import Claim, Job, current_job
 from barrow.engine.outages import outlast, persevere, wait_out
-from barrow.engine.outcomes import Dead, Outcome, Retry, TimedOut, decide, describe, is_outage, trace, unwrap
+from barrow.engine.outcomes import (
+    USER_ERRORS,
+    Dead,
+    Outcome,
+    Retry,
+    TimedOut,
+    decide,
+    describe,
+    is_outage,
+    trace,
+    unwrap,
+)
 from barrow.engine.pipeline import Pipeline
 from barrow.engine.quarantine import FATAL_CRASHES
 from barrow.engine.threads import in_thread
@@ -63,7 +75,7 @@ async def review(pipeline: Pipeline[Any], holdings: Holdings) -> None:
         tasks.start_soon(keep_inbox_rows)
         while True:
             for claim, failure in await holdings.failures():
-                error = unwrap(failure)
+                error = with_backend_advice(unwrap(failure))
                 if isinstance(error, Unavailable) and is_outage(error) and error.store not in outages:
                     outages.add(error.store)
                     tasks.start_soon(sit_out, error)
@@ -81,7 +93,7 @@ def _probe(outage: Unavailable) -> None:
     try:
         if outage.probe:
             outage.probe()
-    except Exception as error:
+    except USER_ERRORS as error:
         raise Unavailable(outage.store, error) from error
 
 
@@ -89,7 +101,7 @@ def _job_of(pipeline: Pipeline[Any], claim: Claim) -> Job[Any] | None:
     # Past the limit of crashes, it is reading the message or `on_dead` that kills the process.
     if claim.crashes > FATAL_CRASHES + 1:
         return None
-    with suppress(Exception):
+    with suppress(*USER_ERRORS):
         return claim.job or pipeline.open(claim)
     return None
 
@@ -104,7 +116,7 @@ def _judge(pipeline: Pipeline[Any], claim: Claim, job: Job[Any] | None, error: B
             outcome = replace(outcome, body=pipeline.body_for_retry(claim, job))
         if job and pipeline.log_fields:
             fields |= pipeline.log_fields(job.message)
-    except Exception as problem:
+    except USER_ERRORS as problem:
         fields["problem"] = describe(problem)
         outcome = outcome or Dead(describe(error), trace(error))
     line = log.bind(**{str(key): fields[key] for key in fields}).bind(
@@ -151,7 +163,7 @@ async def _run_on_dead(pipeline: Pipeline[Any], claim: Claim, job: Job[Any], dea
             await outlast(attempt)
         except Busy:
             continue
-        except (Exception, SystemExit) as error:
+        except USER_ERRORS as error:
             log.error("on_dead failed", error=describe(error), exception=trace(error))
             return replace(dead, error=f"{dead.error} (and on_dead failed: {describe(error)})")
         return dead

@@ -1,0 +1,99 @@
+"""ORM sessions on barrow's transactions. Importing this starts to watch those that handlers make."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from sqlalchemy import Connection, event
+from sqlalchemy.dialects.sqlite.base import SQLiteDialect
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.orm import Session, SessionTransaction
+
+from barrow.database.transactions import CANNOT_END, Transaction
+from barrow.errors import BarrowError
+
+_CANNOT_DISCARD = (
+    "a handler cannot roll back or close its session: return to commit, raise to roll back,"
+    " or use `with db.begin_nested():` to undo a part"
+)
+_NOT_FLUSHED = (
+    "a Session on this connection has changes that were never flushed, and would be lost:"
+    " declare the handler's `db: Session`, or call that session's flush()"
+)
+
+
+@contextmanager
+def session_on(db: Connection, kind: Any) -> Iterator[Session]:
+    """A session whose changes are in `db` when the block ends. Its own commit() only flushes."""
+    session = _joining(kind)()
+    session.bind, session.join_transaction_mode = db, "rollback_only"
+    try:
+        yield session
+        if not session.is_active:
+            cause = getattr(session.bind.fault, "orig", "a flush failed")
+            raise BarrowError(f"the handler swallowed a database error: {cause}; use db.begin_nested()")
+        session.expire_on_commit = False  # so that its objects can be read in `after_commit`
+        if session.in_transaction():
+            session.commit()
+    finally:
+        kind.close(session)
+        session.autobegin = False  # any later use fails
+
+
+class _Joining(Session):
+    """Has only the job's connection, and fails the job if work is discarded."""
+
+    bind: Any
+
+    def get_bind(self, *arguments: Any, **options: Any) -> Connection:
+        return self.bind  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        # This does not raise, since it is usually called on the way out with a more telling error.
+        if self.in_transaction():
+            self.bind.fault = self.bind.fault or BarrowError(_CANNOT_DISCARD)
+        super().close()
+
+    rollback = reset = close
+
+
+@cache
+def _joining(kind: type[Session]) -> type[Session]:
+    return type(kind.__name__, (_Joining, kind), {})
+
+
+@event.listens_for(Session, "after_transaction_create")
+def _watch(session: Session, transaction: SessionTransaction) -> None:
+    """Keep a transaction from committing without the changes in a `Session(db)`.
+
+    SQLAlchemy has no event before a session closes, and by the next one it has forgotten its changes.
+    """
+    db = session.bind
+    if not isinstance(db, Transaction) or isinstance(session, _Joining) or "close" in vars(session):
+        return
+    close, earlier_error = session.close, sys.exception()
+
+    def check(_: object = None) -> None:
+        if session.new or session.deleted or any(map(session.is_modified, session.dirty)):
+            db.fault = db.fault or BarrowError(_NOT_FLUSHED)
+
+    def check_and_close() -> None:
+        if sys.exception() is earlier_error:  # after an error, dropping its changes is what was meant
+            check()
+        close()
+
+    session.close = check_and_close  # type: ignore[method-assign]
+    event.listen(db, "commit", check)
+
+
+@event.listens_for(SQLiteDialect, "handle_error")
+def _keep_first_error(context: ExceptionContext) -> BaseException | None:
+    """A session rolls back after an error. SQLite's guard refuses that, which must not hide the error."""
+    db, refusal = context.connection, context.original_exception
+    is_refused = getattr(refusal, "sqlite_errorname", None) == "SQLITE_AUTH" and context.statement is None
+    if not (is_refused and isinstance(db, Transaction)):
+        return None
+    db.fault = db.fault or BarrowError(CANNOT_END)
+    return refusal.__context__
