@@ -1,10 +1,10 @@
 """Declaring a pipeline, and the example that the README opens with."""
 
-import functools
 import threading
 
 import pytest
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncSession
 
 import barrow
 from barrow.sources.memory import Memory
@@ -57,30 +57,36 @@ async def test_a_job_of_bytes_is_left_undecoded():
     assert seen == [b"\xff not json"]
 
 
-@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
-async def test_a_plain_function_that_returns_a_coroutine_has_not_done_its_job():
-    async def work(job):
-        pass
+def test_the_declared_function_can_be_called_by_itself():
+    def double(job: barrow.Job[int], db=None):
+        return 2 * job.message
 
-    wrapped = barrow.pipeline(Memory(), retry=barrow.Backoff())(lambda job: work(job))
-    wrapped.enqueue({})
-    await run_until_idle(wrapped)
-    assert "async def" in wrapped.source.dead_letters()[0].error
+    for declare in (barrow.pipeline, barrow.transactional):
+        assert declare(Memory())(double).handler(barrow.Job("1", 21)) == 42
 
 
-async def test_an_async_handler_may_be_an_object_or_stand_behind_a_decorator():
+async def test_the_message_option_gives_the_type_where_the_handler_does_not():
     seen = []
+    pipeline = barrow.pipeline(Memory(), message=Order)(lambda job: seen.append(job.message))
+    pipeline.enqueue(Order(1))
+    await run_until_idle(pipeline)
+    assert seen == [Order(1)]
 
-    class Handler:
-        async def __call__(self, job: barrow.Job[Order]):
-            seen.append(job.message)
 
-    decorated = functools.wraps(Handler().__call__)(lambda job: Handler()(job))
-    for handler in (Handler(), decorated):
-        pipeline = barrow.pipeline(Memory())(handler)
-        pipeline.enqueue(Order(1))
-        await run_until_idle(pipeline)
-    assert seen == [Order(1)] * 2
+def annotated(job: barrow.Job[Order]):
+    pass
+
+
+def with_async_session(job, db: AsyncSession):
+    pass
+
+
+def with_unknown_session(job, db: "ShopSession"):  # noqa: F821
+    pass
+
+
+def generator(job):
+    yield
 
 
 async def async_writer(job, db):
@@ -102,6 +108,14 @@ def wrongly_annotated(job: Order):
         (lambda: barrow.transactional(Memory())(lambda job: None), r"has to take \(job, db\)"),
         (lambda: barrow.transactional(Memory())(async_writer), "plain def"),
         (lambda: barrow.pipeline(Memory(), on_dead=async_writer), "on_dead is not awaited"),
+        (lambda: barrow.pipeline(Memory(), on_replay=generator), "on_replay has a yield"),
+        (lambda: barrow.pipeline(Memory())(generator), "generator has a yield"),
+        (lambda: barrow.periodic("* * * * *")(generator), "generator has a yield"),
+        (lambda: barrow.pipeline(Memory(), message=int)(annotated), "but the handler takes"),
+        (lambda: barrow.pipeline(Memory(), error_pause="1")(annotated), "error_pause is a number"),
+        (lambda: barrow.pipeline(Memory(), retry=barrow.Backoff)(annotated), "retry is a policy"),
+        (lambda: barrow.transactional(Memory())(with_async_session), "not AsyncSession"),
+        (lambda: barrow.transactional(Memory())(with_unknown_session), "outside `if TYPE_CHECKING`"),
         (lambda: barrow.periodic("hourly")(print), "not a schedule"),
     ],
 )

@@ -9,6 +9,8 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 import barrow
 from barrow.sources.memory import Memory
+from barrow.testing import sandbox
+from tests.support import manual
 from tests.support.payments import NO_RETRY, each_kind, paid
 from tests.support.serving import Order, orders, run_until_idle
 
@@ -292,3 +294,20 @@ async def test_sessions_that_conflict_run_again_and_each_counts_once(shop):
     assert await run(declare("transactional", work, isolation="serializable", concurrency=4), 30) == {}
     with shop.connect() as db:
         assert db.scalar(text("select note from paid")) == "x" * 30
+
+
+def test_the_manuals_examples_write_once():
+    page = {}
+    exec("".join(manual.blocks("docs/transactions.md")), page)
+    deposits, payments = page["deposits"], page["payments"]
+    with sandbox(deposits, payments) as box:
+        with barrow.transaction() as db:
+            page["Base"].metadata.create_all(db)
+            db.execute(text("create table account as select 10 as balance"))
+        deposits.enqueue(5)
+        payments.enqueue(7)
+        box.crash()
+        box.run()
+        with barrow.transaction() as db:
+            assert db.execute(text("select * from account, paid")).all() == [(15, 7)]
+        assert box.dead(payments) == []

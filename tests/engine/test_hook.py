@@ -31,6 +31,7 @@ def fail_once_in_each_kind_of_pipeline():
     pipelines = [
         barrow.pipeline(Memory("a"), name="coroutine", **once)(coroutine),
         barrow.pipeline(Memory("b"), name="function", **once)(lambda job: 1 / 0),
+        barrow.pipeline(Memory("e"), name="wrapper", **once)(lambda job: coroutine(job)),
         barrow.transactional(Memory("c"), name="transaction", **once)(lambda job, db: 1 / 0),
         barrow.batched(Memory("d"), name="batch", **once)(lambda jobs, db: 1 / 0),
     ]
@@ -49,7 +50,7 @@ def test_opentelemetry_gets_a_span_for_each_job(hook):
     dead = fail_once_in_each_kind_of_pipeline()
     failed = [span for span in spans.get_finished_spans() if not span.status.is_ok]
     assert {span.name.split()[1]: span.attributes["messaging.message.id"] for span in failed} == dead
-    assert len(dead) == 4
+    assert len(dead) == 5
 
 
 def test_sentry_gets_each_error_with_its_job(hook):
@@ -59,12 +60,12 @@ def test_sentry_gets_each_error_with_its_job(hook):
     dead = fail_once_in_each_kind_of_pipeline()
     sentry_sdk.get_global_scope().set_client(None)
     assert {event["tags"]["pipeline"]: event["tags"]["job"] for event in events} == dead
-    assert len(dead) == 4
+    assert len(dead) == 5
 
 
 def test_a_hook_cannot_turn_a_failure_into_success(hook):
     hook("greedy:swallow")
-    assert len(fail_once_in_each_kind_of_pipeline()) == 4
+    assert len(fail_once_in_each_kind_of_pipeline()) == 5
 
 
 def test_a_hook_that_cannot_be_found_is_refused_at_start(hook):

@@ -1,72 +1,34 @@
-"""The three ways to declare a pipeline."""
+"""The three ways to declare a pipeline.
 
-from collections.abc import Callable, Mapping, Sequence
+Each has two signatures. A type checker reads a decorator's arguments before the function under it, so only
+with `message=` does it know the type of a hook's parameter.
+"""
+
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
 
-from sqlalchemy import Connection, Table
+from sqlalchemy import Connection
 
 from barrow.codec import Codec
-from barrow.database.queries import Query
-from barrow.database.transactions import Isolation, checked_isolation
-from barrow.durations import Duration, to_seconds
+from barrow.database.transactions import checked_isolation
 from barrow.engine import inbox
-from barrow.engine.calls import completing
 from barrow.engine.jobs import Job
-from barrow.engine.outcomes import RetryPolicy
-from barrow.engine.pipeline import Pipeline, Servable
+from barrow.engine.pipeline import Pipeline
 from barrow.engine.runners import run_calls
 from barrow.engine.source import Source
 from barrow.engine.writers import Writer, run_transactions
 from barrow.errors import ConfigError
-from barrow.resources import Resource
-from barrow.signatures import has_yield, is_async, message_type, takes
+from barrow.options import Options, WriterOptions, checked_options
+from barrow.signatures import Function, has_yield, is_async, message_type, takes
 from barrow.writing import with_db
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
+    from typing_extensions import TypeForm
 
 M = TypeVar("M")
 Db = TypeVar("Db", bound="Connection | Session")
-
-_MAY_YIELD = ("prefetch", "log_fields")  # barrow iterates over what these return
-# From the forms that users may give to the one that the engine takes.
-_ADAPTERS: dict[str, Callable[[Any], object]] = {
-    "timeout": to_seconds,
-    "error_pause": to_seconds,
-    "on_start": partial(with_db, position=0),
-    "on_dead": partial(with_db, position=2),
-    "on_replay": completing,
-}
-
-
-class Options(TypedDict, total=False):
-    """What every kind of pipeline takes. docs/pipelines.md explains each."""
-
-    name: str
-    concurrency: int
-    retry: RetryPolicy
-    timeout: Duration
-    key: Callable[[Any], object]
-    retry_count: str
-    claim_ahead: bool
-    max_jobs: int
-    error_pause: Duration
-    tables: Sequence[Table]
-    resources: Sequence[Resource[Any]]
-    periodic: Sequence[Servable]
-    on_start: Callable[[Any], object]
-    on_dead: Callable[[Job[Any], str, Any], object]
-    on_replay: Callable[[list[Any]], object]
-    log_fields: Callable[[Any], Mapping[str, object]]
-
-
-class WriterOptions(Options, total=False):
-    """What `transactional` and `batched` take besides."""
-
-    isolation: Isolation
-    prefetch: Callable[[list[Job[Any]]], Sequence[Query]]
-    after_commit: Callable[[list[Job[Any]]], object] | None
 
 
 class _ForJob(Protocol):
@@ -81,68 +43,64 @@ class _ForBatch(Protocol):
     def __call__(self, handler: Callable[[list[Job[M]], Db], None], /) -> Pipeline[M]: ...
 
 
-def pipeline(source: Source, **options: Unpack[Options]) -> _ForJob:
+@overload
+def pipeline(
+    source: Source, *, message: "TypeForm[M]", **options: Unpack[Options[M]]
+) -> Callable[[Callable[[Job[M]], object]], Pipeline[M]]: ...
+@overload
+def pipeline(source: Source, **options: Unpack[Options[Any]]) -> _ForJob: ...
+def pipeline(source: Source, **options: Any) -> Any:
     """Run `handler(job)` for each message, at least once. A plain `def` runs in a thread."""
-    _check_options(source, options, Options)
-
-    def declare(handler: Callable[[Job[M]], Any], /) -> Pipeline[M]:
-        return _pipeline(source, handler, ["job"], run_jobs=partial(run_calls, handler), **options)
-
-    return declare
+    fields = _fields(source, options, Options)
+    return lambda handler: _pipeline(handler, ["job"], run_jobs=partial(run_calls, handler), **fields)
 
 
-def transactional(source: Source, **options: Unpack[WriterOptions]) -> _ForJobInTransaction:
+@overload
+def transactional(
+    source: Source, *, message: "TypeForm[M]", **options: Unpack[WriterOptions[M]]
+) -> Callable[[Callable[[Job[M], Db], None]], Pipeline[M]]: ...
+@overload
+def transactional(source: Source, **options: Unpack[WriterOptions[Any]]) -> _ForJobInTransaction: ...
+def transactional(source: Source, **options: Any) -> Any:
     """Run `handler(job, db)` for each message, in a transaction of its own. Its writes happen once."""
-    _check_options(source, options, WriterOptions)
-
-    def declare(handler: Callable[[Job[M], Db], None], /) -> Pipeline[M]:
-        return _writing(source, handler, batched=False, **options)
-
-    return declare
+    return partial(_writing, batched=False, **_fields(source, options, WriterOptions))
 
 
-def batched(source: Source, *, size: int = 500, **options: Unpack[WriterOptions]) -> _ForBatch:
+@overload
+def batched(
+    source: Source, *, message: "TypeForm[M]", size: int = 500, **options: Unpack[WriterOptions[M]]
+) -> Callable[[Callable[[list[Job[M]], Db], None]], Pipeline[M]]: ...
+@overload
+def batched(source: Source, *, size: int = 500, **options: Unpack[WriterOptions[Any]]) -> _ForBatch: ...
+def batched(source: Source, *, size: int = 500, **options: Any) -> Any:
     """Run `handler(jobs, db)` for up to `size` messages at a time. Each one's writes happen once."""
-    _check_options(source, options, WriterOptions)
-    options.setdefault("concurrency", 2)
-
-    def declare(handler: Callable[[list[Job[M]], Db], None], /) -> Pipeline[M]:
-        return _writing(source, handler, batched=True, slot_size=size, **options)
-
-    return declare
+    fields = _fields(source, {"concurrency": 2} | options, WriterOptions)
+    return partial(_writing, batched=True, slot_size=size, **fields)
 
 
-def _check_options(source: Source, options: Mapping[str, Any], known: type) -> None:
+def _fields(source: Source, options: dict[str, Any], kind: type) -> dict[str, Any]:
     if not hasattr(source, "consumer"):
         raise ConfigError(f'a pipeline needs a source, such as barrow.RedisList("emails"), not {source!r}')
-    for name in [name for name, value in options.items() if is_async(value)]:
-        raise ConfigError(f"{name} is not awaited, so declare it with a plain def")
-    for name in [name for name, value in options.items() if has_yield(value) and name not in _MAY_YIELD]:
-        raise ConfigError(f"{name} has a yield, so calling it would not run it")
-    for name in options.keys() - known.__annotations__:
-        raise ConfigError(f"a pipeline has no option {name!r}; it has {', '.join(known.__annotations__)}")
+    return {"source": source, "message": options.pop("message", None), **checked_options(options, kind)}
 
 
-def _writing(
-    source: Source, handler: Callable[..., object], *, batched: bool, **fields: Any
-) -> Pipeline[Any]:
+def _writing(handler: Function, *, batched: bool, **fields: Any) -> Pipeline[Any]:
     if is_async(handler):
         raise ConfigError("a handler that writes runs in a thread: use a plain def")
-    isolation = checked_isolation(fields.pop("isolation", None))
     writer = Writer(
-        with_db(handler, 1),
+        with_db(handler, position=1),
         batched,
-        isolation,
+        checked_isolation(fields.pop("isolation", None)),
         fields.pop("prefetch", None),
         fields.pop("after_commit", None),
     )
     fields["tables"] = [inbox.table, *fields.get("tables", ())]
     parameters = ["jobs" if batched else "job", "db"]
-    return _pipeline(source, handler, parameters, run_jobs=partial(run_transactions, writer), **fields)
+    return _pipeline(handler, parameters, run_jobs=partial(run_transactions, writer), **fields)
 
 
 def _pipeline(
-    source: Source, handler: Callable[..., object], parameters: list[str], **fields: Any
+    handler: Function, parameters: list[str], *, source: Source, message: Any, **fields: Any
 ) -> Pipeline[Any]:
     name = fields.setdefault("name", getattr(handler, "__name__", source.address))
     if has_yield(handler):
@@ -150,10 +108,10 @@ def _pipeline(
     if not takes(handler, len(parameters)):
         raise ConfigError(f"{name} has to take ({', '.join(parameters)})")
     try:
-        codec = Codec(message_type(handler))
+        annotated = message_type(handler)
+        if message is not None and annotated not in (Any, message):
+            raise TypeError(f"message={message!r}, but the handler takes {annotated!r}")
+        codec = Codec(annotated if message is None else message)
     except (TypeError, NameError) as error:
         raise ConfigError(f"{name}: cannot read its messages: {error}") from None
-    for option, adapt in _ADAPTERS.items():
-        if fields.get(option) is not None:
-            fields[option] = adapt(fields[option])
     return Pipeline(handler=handler, source=source, codec=codec, **fields)

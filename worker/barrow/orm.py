@@ -25,14 +25,14 @@ _NOT_FLUSHED = (
 
 
 @contextmanager
-def session_on(db: Connection, kind: Any) -> Iterator[Session]:
+def session_on(db: Transaction, kind: Any) -> Iterator[Session]:
     """A session whose changes are in `db` when the block ends. Its own commit() only flushes."""
     session = _joining(kind)()
     session.bind, session.join_transaction_mode = db, "rollback_only"
     try:
         yield session
         if not session.is_active:
-            cause = getattr(session.bind.fault, "orig", "a flush failed")
+            cause = getattr(db.fault, "orig", "a flush failed")
             raise BarrowError(f"the handler swallowed a database error: {cause}; use db.begin_nested()")
         session.expire_on_commit = False  # so that its objects can be read in `after_commit`
         if session.in_transaction():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import update_wrapper
 from typing import Any
 
 from cronsim import CronSim, CronSimError
@@ -15,7 +16,7 @@ from barrow.engine.outcomes import Backoff, RetryPolicy
 from barrow.engine.pipeline import Pipeline
 from barrow.engine.threads import in_thread
 from barrow.errors import ConfigError
-from barrow.signatures import has_yield, is_async, takes_tick
+from barrow.signatures import has_yield, is_async, takes_tick, wraps_async
 from barrow.sources.redis_list.timetable import Timetable
 
 _RETRY = Backoff(10, 30, 60)
@@ -46,6 +47,9 @@ class Periodic:
         def run_function(job: Job[datetime]) -> object:
             return self._call(job.message)
 
+        if wraps_async(function):  # so that it runs as a handler behind a plain decorator does
+            update_wrapper(run_function, run_coroutine)
+
         self.timetable = Timetable(key, self.latest_tick)
         declare = pipeline(
             self.timetable, name=name, concurrency=1, claim_ahead=False, timeout=timeout, retry=retry
@@ -68,8 +72,11 @@ class Periodic:
         """Run it here, outside its schedule."""
         now = datetime.now(UTC)
         try:
-            on_loop = is_async(self.handler)
-            await complete(self._call(now) if on_loop else await in_thread(self._call, now, abandon=True))
+            if is_async(self.handler):
+                result = self._call(now)
+            else:  # in a list, since Trio refuses a coroutine from a thread
+                [result] = await in_thread(lambda: [self._call(now)], abandon=True)
+            await complete(result)
         except Exception as error:
             if (advice := with_backend_advice(error)) is not error:
                 raise advice from error
