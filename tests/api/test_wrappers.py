@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import partial, wraps
 
 import anyio
+import anyio.lowlevel
 import pytest
 import trio
 from sqlalchemy.orm import Session
@@ -265,3 +266,36 @@ def test_an_asyncio_library_on_trio_names_the_backend_that_it_needs(use):
     assert run("asyncio") == []
     with pytest.raises(barrow.BarrowError, match="--backend asyncio"):
         trio.run(barrow.periodic("* * * * *")(handler).run_now)
+
+
+def forgetting_to_return(function):
+    @wraps(function)
+    def wrapper(job):
+        if job.message.order_id:
+            function(job)
+
+    return wrapper
+
+
+def forgetting_to_await(function):
+    @wraps(function)
+    async def wrapper(job):
+        await anyio.lowlevel.checkpoint()
+        if job.message.order_id:
+            function(job)
+
+    return wrapper
+
+
+@pytest.mark.parametrize("decorator", [forgetting_to_return, forgetting_to_await])
+async def test_a_decorator_may_skip_its_handler_but_fails_the_job_if_it_drops_the_call(decorator):
+    @barrow.pipeline(Memory(), retry=NO_RETRY)
+    @decorator
+    async def mail(job: barrow.Job[Order]):
+        pass
+
+    mail.enqueue_many(orders(3))
+    await run_until_idle(mail)
+    dead = mail.source.dead_letters()
+    assert sorted(letter.body for letter in dead) == [b'{"order_id":1}', b'{"order_id":2}']
+    assert all("has to await it or return it" in letter.error for letter in dead)

@@ -4,7 +4,6 @@ import itertools
 import re
 import shutil
 import socket
-import threading
 from contextlib import ExitStack, suppress
 
 import anyio
@@ -85,12 +84,11 @@ def unsent(database):
 
 
 def produce(database, *messages, source=None):
-    """A new process enqueues these in transactions of its own. The first comes before its store answers."""
+    """A new process enqueues these in transactions of its own."""
     pipeline = emails(source)
     for message in messages:
         with database.begin() as db:
             pipeline.enqueue(message, db=db)
-        eventually(lambda: all(thread.name != "barrow-identify" for thread in threading.enumerate()))
 
 
 def relay(pipeline):
@@ -251,7 +249,7 @@ def test_rows_for_another_sqs_queue_of_the_same_name_are_held(database, sqs, mon
     assert (unsent(database), first.source.counts().waiting) == ([b"1", b"2"], 2)
 
 
-def test_an_enqueue_does_not_wait_for_a_silent_redis(database, monkeypatch):
+def test_an_enqueue_goes_on_without_a_silent_redis(database, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv(
             "BARROW_REDIS_URL", f"redis://127.0.0.1:{silent.getsockname()[1]}?socket_timeout=3600"
@@ -262,15 +260,22 @@ def test_an_enqueue_does_not_wait_for_a_silent_redis(database, monkeypatch):
     assert unsent(database) == [b"1"]
 
 
-def test_a_producer_that_spells_the_url_differently_needs_no_admin_once_it_has_reached_redis(
-    database, redis, redis_server, monkeypatch
-):
+def test_a_script_that_spells_the_url_differently_needs_no_admin(database, redis, redis_server, monkeypatch):
     worker = start()
     with Proxy(redis_server.port) as proxy, monkeypatch.context() as producer:
         producer.setenv("BARROW_REDIS_URL", f"redis://127.0.0.1:{proxy.port}")
-        produce(database, 1, 2)
+        produce(database, 1)
     relay(worker)
-    assert (unsent(database), worker.source.counts().waiting) == ([], 2)
+    assert (unsent(database), worker.source.counts().waiting) == ([], 1)
+
+
+def test_a_producer_that_names_no_redis_needs_no_admin(database, redis, monkeypatch):
+    worker = start()
+    with monkeypatch.context() as producer:
+        producer.delenv("BARROW_REDIS_URL")
+        produce(database, 1)
+    relay(worker)
+    assert (unsent(database), worker.source.counts().waiting) == ([], 1)
 
 
 def test_an_admin_vouches_once_for_a_producer_that_cannot_reach_redis(

@@ -65,6 +65,10 @@ def setting(name: str) -> Any:
     return _parse(variable, text) if text else _FIELDS[variable].default
 
 
+def is_set(name: str) -> bool:
+    return bool(os.environ.get(_variable(name), "").strip())
+
+
 def mistakes() -> list[str]:
     """What is wrong with each variable, where `settings()` stops at the first."""
     found = []

@@ -20,8 +20,13 @@ def is_async(function: Function) -> bool:
     return any(map(inspect.iscoroutinefunction, _layers(function, unwrap=False)))
 
 
+def async_layers(function: Function) -> list[Function]:
+    """Each `async def` that a call passes through, also behind decorators."""
+    return list(filter(inspect.iscoroutinefunction, _layers(function)))
+
+
 def wraps_async(function: Function) -> bool:
-    return any(map(inspect.iscoroutinefunction, _layers(function)))
+    return bool(async_layers(function))
 
 
 def has_yield(function: Function) -> bool:

@@ -1,6 +1,5 @@
 """Calling a handler or a hook with the kind of `db` that it asks for."""
 
-import sys
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -20,8 +19,7 @@ def with_db(function: Callable[..., object], position: int) -> Callable[..., Non
             completed(function(*arguments[:-1], session))
 
     def with_connection(*arguments: Any) -> None:
-        if "sqlalchemy.orm" in sys.modules:
-            _orm()
+        _orm()  # it watches for a Session(db), even one that the handler imports late
         completed(function(*arguments))
 
     return with_session if kind else with_connection
@@ -29,5 +27,5 @@ def with_db(function: Callable[..., object], position: int) -> Callable[..., Non
 
 @cache
 def _orm() -> Any:
-    """Only a program that uses the ORM pays for importing it."""
+    """Imported by the first job, so that a process which only enqueues does not pay for it."""
     return import_module("barrow.orm")

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -29,6 +29,7 @@ from barrow.errors import BarrowError, ConfigError, Unavailable
 log = structlog.get_logger()
 
 _LOCK_SECONDS = 2
+_FIRST_ANSWER_SECONDS = 1
 
 table = sa.Table(
     "barrow_bindings",
@@ -69,6 +70,7 @@ class _Known:
 
     store: Identity | None = None  # the latest answer
     asked_at: float = -math.inf
+    was_asked: threading.Event = field(default_factory=threading.Event)  # once, with or without an answer
     bound: Identity | None = None  # the latest answer that was the holder
     binding: Binding | None = None
     confirmed_at: float = -math.inf
@@ -82,14 +84,16 @@ def applies_to(source: Source) -> bool:
 
 
 def writer(source: Any) -> Writer | None:
-    """What to record in an outbox row. It never waits for the store, which is asked in the background."""
-    if not _has_identity(source):
+    """What to record in an outbox row. The store is asked in the background, and waited for only at first."""
+    if not _has_identity(source) or not source.place():
         return None
     known = _known_of(source)
     if time.monotonic() - known.asked_at > setting("lease_seconds"):
         known.asked_at = time.monotonic()
         with suppress(RuntimeError):  # Python starts no thread while it exits
             threading.Thread(target=_ask, args=(source, known), name="barrow-identify", daemon=True).start()
+    if not known.was_asked.wait(_FIRST_ANSWER_SECONDS):
+        known.was_asked.set()
     return Writer.of(known.store) if known.store else Writer(source.place())
 
 
@@ -229,13 +233,17 @@ def _has_identity(source: Source) -> bool:
 
 def _known_of(source: Source) -> _Known:
     urls = setting("database_url"), setting("redis_url")  # a source follows them when they change
-    return _known.setdefault(source, {}).setdefault(urls, _Known())
+    by_urls = _known.setdefault(source, {})
+    return by_urls.get(urls) or by_urls.setdefault(urls, _Known())
 
 
 def _identify(source: Any, known: _Known) -> Identity:
     known.asked_at = time.monotonic()
-    store: Identity = source.identify()
-    known.store = store
+    try:
+        store: Identity = source.identify()
+        known.store = store
+    finally:
+        known.was_asked.set()
     return store
 
 

@@ -12,7 +12,7 @@ import anyio
 import trio
 
 from barrow.database.transactions import current_owner
-from barrow.engine import hook
+from barrow.engine import dropped_calls, hook
 from barrow.engine.calls import complete, completed, discard
 from barrow.engine.holdings import Holdings, Rerun, Slot
 from barrow.engine.jobs import Claim, Job, context_for
@@ -43,6 +43,7 @@ async def run_calls(handler: Handler, pipeline: Pipeline[Any], holdings: Holding
     # A plain decorator round an `async def` may block, as `asyncio.run` does. So it starts in a thread,
     # and moves to the loop once a job has shown that it only passes the coroutine on.
     may_move = not on_loop and wraps_async(handler)
+    handler = dropped_calls.checked(handler)
     handler = hook.around_function(_in_thread_or_loop(handler) if may_move else handler, pipeline.name)
 
     async def take_turn(slot: Slot) -> None:

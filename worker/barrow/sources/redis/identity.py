@@ -3,7 +3,7 @@
 import re
 import secrets
 
-from barrow.config import setting
+from barrow.config import is_set, setting
 from barrow.engine.source import Identity
 from barrow.sources.redis import reaching
 from barrow.sources.redis.url import read_url
@@ -24,7 +24,7 @@ return {token, type(info) == 'string' and info or ''}
 
 def identify() -> Identity:
     """The term is the replication id, since a server that is promoted a second time keeps its run id."""
-    where = place()
+    where = _address()
     with reaching(key=_KEY) as server:
         token, text = server.eval(_IDENTIFY, 1, _KEY, secrets.token_hex(16))
     info = dict(re.findall(r"^(\w+):(\w+)", text.decode(errors="replace"), re.MULTILINE))
@@ -34,6 +34,11 @@ def identify() -> Identity:
 
 
 def place() -> str:
+    """Empty in a process that names no Redis, as one that only writes to the outbox need not."""
+    return _address() if is_set("redis_url") else ""
+
+
+def _address() -> str:
     address = read_url(setting("redis_url"))
     servers = address.sentinels or [address.options]
     hosts = sorted(each.get("path") or f"{each.get('host')}:{each.get('port', 6379)}" for each in servers)
