@@ -1,35 +1,80 @@
-"""Things that jobs share, such as an HTTP client: opened before the first job, and closed after the drain."""
+"""Things that jobs share, such as an HTTP client. engine/resources.py opens and closes them."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Generic, TypeVar
+import inspect
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextvars import ContextVar, copy_context
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar, overload
 
+from barrow.engine.threads import in_thread
 from barrow.errors import ConfigError
 
 T = TypeVar("T")
 
+# The event loop that serves this job, also in its threads. An async client works only on its own loop.
+current_loop: ContextVar[object] = ContextVar("barrow.loop")
+
 
 class Resource(Generic[T]):
-    def __init__(self, name: str, open: Callable[[], AbstractAsyncContextManager[T]]) -> None:
-        self.name, self.open = name, open
-        self._values: list[T] = []
+    def __init__(
+        self, name: str, open: Callable[[], AbstractAsyncContextManager[T]], needs: "Sequence[Resource[Any]]"
+    ) -> None:
+        self.name, self.open, self.needs = name, open, checked_resources(name, needs)
+        self.getters: dict[object, Callable[[], T]] = {}  # by event loop, while it is open there
 
     @property
     def value(self) -> T:
-        if not self._values:
-            raise ConfigError(f"{self.name} is not open: give the pipeline resources=[{self.name}]")
-        return self._values[-1]
+        """What its function yielded."""
+        getters = self.getters.copy()
+        if not getters:
+            raise ConfigError(f"{self.name} is not open: give resources=[{self.name}] to whatever uses it")
+        return (getters.get(current_loop.get(None)) or getters.popitem()[1])()
 
-    @asynccontextmanager
-    async def opened(self) -> AsyncIterator[None]:
-        async with self.open() as value:
-            self._values.append(value)
-            try:
-                yield
-            finally:
-                self._values.pop()
+    def __repr__(self) -> str:
+        return f"<resource {self.name}>"
 
 
-def resource(function: Callable[[], AsyncIterator[T]]) -> Resource[T]:
-    """Declare a resource by a function that opens it, yields it once, and closes it."""
-    return Resource(function.__name__, asynccontextmanager(function))
+class _Declare(Protocol):
+    def __call__(self, function: Callable[[], AsyncIterator[T] | Iterator[T]], /) -> Resource[T]: ...
+
+
+@overload
+def resource(function: Callable[[], AsyncIterator[T] | Iterator[T]], /) -> Resource[T]: ...
+@overload
+def resource(*, resources: Sequence[Resource[Any]] = ()) -> _Declare: ...
+def resource(function: Any = None, /, *, resources: Sequence[Resource[Any]] = ()) -> Any:
+    """Declare a resource by a function that opens it, yields it once, and closes it.
+
+    The `resources` that it uses open before it, and close after it.
+    """
+    if function is None:
+        return partial(resource, resources=resources)
+    name = getattr(function, "__name__", repr(function))
+    if inspect.isasyncgenfunction(function):
+        opener = asynccontextmanager(function)
+    elif inspect.isgeneratorfunction(function):
+        opener = partial(_open_in_thread, function)
+    else:
+        raise ConfigError(f"resource {name} has to yield its value, and have no other decorator")
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        raise ConfigError(f"resource {name} takes no arguments: read another resource's .value") from None
+    return Resource(name, opener, resources)
+
+
+def checked_resources(owner: str, given: object) -> list[Resource[Any]]:
+    if not isinstance(given, Collection) or isinstance(given, str):
+        raise ConfigError(f"{owner}: resources is a list, as in resources=[http], not {given!r}")
+    for each in given:
+        if not isinstance(each, Resource):
+            raise ConfigError(f"{owner}: {each!r} in resources is not declared with @barrow.resource")
+    return list(given)
+
+
+@asynccontextmanager
+async def _open_in_thread(function: Callable[[], Iterator[T]]) -> AsyncIterator[T]:
+    manager, context = contextmanager(function)(), copy_context()
+    yield await in_thread(context.run, manager.__enter__, abandon=True)
+    await in_thread(partial(context.run, manager.__exit__, None, None, None), abandon=True)

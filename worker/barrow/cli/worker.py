@@ -19,7 +19,8 @@ backend_option = click.option(
 def run(names: tuple[str, ...], backend: str) -> None:
     """Run the worker.
 
-    A PIPELINE is a built-in one's name, or module:attribute. The default is BARROW_PIPELINES.
+    A PIPELINE is a built-in one's name, module:attribute, or a module for all that it declares.
+    The default is BARROW_PIPELINES.
     The first SIGTERM or Ctrl-C drains; the second stops at once.
     """
     from barrow import catalog, process
@@ -35,9 +36,19 @@ def trigger(job: str, backend: str) -> None:
     import anyio
 
     from barrow import catalog
+    from barrow.engine import resources
+    from barrow.engine.pipeline import declared
     from barrow.operations.periodic import run_here
 
     periodic = catalog.find_periodic(job)
+    owners = [pipeline for pipeline in declared if periodic in pipeline.periodic]
+
+    async def run_with_resources() -> None:
+        stop = anyio.Event()
+        async with resources.opened(resources.needed_by([*owners, *periodic.pipelines()]), stop):
+            if not stop.is_set():
+                await run_here(periodic)
+
     with explaining_refusals():
-        anyio.run(run_here, periodic, backend=backend)
+        anyio.run(run_with_resources, backend=backend)
     click.echo(f"Ran {periodic.name}.")

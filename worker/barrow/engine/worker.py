@@ -1,14 +1,13 @@
 """The top of the task tree."""
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
 import anyio
 
 from barrow.config import settings
-from barrow.engine import bindings, hook, inbox, outbox
+from barrow.engine import bindings, hook, inbox, outbox, resources
 from barrow.engine.consume import consume
 from barrow.engine.outcomes import unwrap
 from barrow.engine.pipeline import Pipeline, Servable, declared
@@ -28,13 +27,16 @@ async def work(
     chores = [*chores, *_own_chores(pipelines), partial(shutdown.count_down, settings().grace_seconds)]
     shields = [anyio.CancelScope(shield=True) for _ in chores]
     try:
-        async with AsyncExitStack() as resources, anyio.create_task_group() as background:
-            for resource in dict.fromkeys(each for pipeline in pipelines for each in pipeline.resources):
-                await resources.enter_async_context(resource.opened())
+        async with anyio.create_task_group() as background:
             for chore, shield in zip(chores, shields, strict=True):
                 background.start_soon(_outlive_cancellation, chore, shield)
             try:
-                async with anyio.create_task_group() as consumers:
+                async with (
+                    resources.opened(resources.needed_by(pipelines), shutdown.draining),
+                    anyio.create_task_group() as consumers,
+                ):
+                    if shutdown.draining.is_set():  # a resource may not have opened
+                        return
                     for pipeline, vitals in pipelines.items():
                         consumers.start_soon(consume, pipeline, vitals, quarantine, shutdown)
                     await shutdown.on_cancellation()  # a bug anywhere cancels this too
@@ -65,6 +67,7 @@ def enlist(items: Iterable[Servable]) -> dict[Pipeline[Any], Vitals]:
     pipelines = {pipeline: Vitals() for item in items for pipeline in item.pipelines()}
     if not pipelines:
         raise ConfigError("there is no pipeline to run: name one, or set BARROW_PIPELINES")
+    resources.needed_by(pipelines)  # refuse a wrong one now
     readers: dict[str, Pipeline[Any]] = {}
     for pipeline in pipelines:
         address = pipeline.source.address
