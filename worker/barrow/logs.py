@@ -1,8 +1,10 @@
 """Log lines: readable on a terminal, JSON elsewhere, and inside a job marked with that job."""
 
+import io
 import logging
 import re
 import sys
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -14,28 +16,37 @@ from barrow.engine.jobs import current_job, current_pipeline
 from barrow.redaction import MASK, names_a_password, redact
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_RECORD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}  # any other is from `extra=`
+_STAMPS = {"level", "timestamp"}  # barrow writes them, so they hold no secret
+_OWN_FIELDS = {*_STAMPS, "event", "logger", "exception", "exc_info"}
+
+_basic_config = logging.basicConfig
 
 
 def configure() -> None:
-    """Send structlog's lines and the standard library's to standard error."""
+    """Send structlog's lines and the standard library's to standard error, and flush each printed line."""
     level = logging.getLevelNamesMapping()[settings().log_level.upper()]
-    enrich: list[Processor] = [
+    processors: list[Processor] = [
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("iso"),
         add_job,
         structlog.processors.format_exc_info,
+        _Renderer(for_terminal=sys.stderr.isatty()),
     ]
-    render = _Renderer(for_terminal=sys.stderr.isatty())
     structlog.configure(
-        processors=[*enrich, render],
+        processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
     )
     handler = logging.StreamHandler()
-    tidy = structlog.stdlib.ProcessorFormatter.remove_processors_meta
-    handler.setFormatter(structlog.stdlib.ProcessorFormatter(processors=[*enrich, tidy, render]))
-    logging.basicConfig(level=level, handlers=[handler], force=True)
+    handler.setFormatter(_Formatter(processors))
+    _basic_config(level=level, handlers=[handler], force=True)
+    logging.basicConfig = _basic_config_over_ours
+    if logging.getLogRecordFactory() is logging.LogRecord:
+        logging.setLogRecordFactory(_RedactedRecord)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # to a file or a pipe, a kill would lose the last 8 KiB
+        sys.stdout.reconfigure(line_buffering=True)
     for chatty in ("alembic", "botocore", "httpcore", "httpx", "urllib3"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
     logging.getLogger("psycopg").setLevel(logging.ERROR)  # its warnings repeat a job's own error
@@ -51,6 +62,56 @@ def add_job(_logger: object, _level: str, line: EventDict) -> EventDict:
     return line
 
 
+def _basic_config_over_ours(**options: Any) -> None:
+    """`basicConfig` does nothing once the root logger has a handler, so barrow's has to make way.
+
+    It cannot wait until the user's modules are imported: a `logging.info` there would install a plain one.
+    """
+    ours = [handler for handler in logging.root.handlers if isinstance(handler.formatter, _Formatter)]
+    if ours and options.keys() <= {"level"}:
+        logging.root.setLevel(options.get("level") or logging.root.level)
+        return
+    for handler in ours:
+        logging.root.removeHandler(handler)
+    _basic_config(**options)
+
+
+class _RedactedRecord(logging.LogRecord):
+    """Keeps secrets from the handlers that users configure."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        if isinstance(self.exc_info, tuple):  # a formatter prints this text, where there is one
+            self.exc_text = redact(logging.Formatter().formatException(self.exc_info))
+
+    def getMessage(self) -> str:
+        return redact(super().getMessage())
+
+
+class _Formatter(logging.Formatter):
+    """Makes a line of the standard library's look like one of structlog's."""
+
+    def __init__(self, processors: list[Processor]) -> None:
+        super().__init__()
+        self._processors = processors
+
+    def format(self, record: logging.LogRecord) -> str:
+        line: Any = {"event": logging.LogRecord.getMessage(record), "logger": record.name}  # redacted below
+        for key, value in vars(record).items():
+            if key not in _RECORD_FIELDS:
+                line[f"extra_{key}" if key in _OWN_FIELDS else key] = value
+        if record.exc_text:
+            line["exception"] = record.exc_text
+        elif record.exc_info:
+            line["exc_info"] = record.exc_info
+        if record.stack_info:
+            line["stack_info"] = record.stack_info
+        level = record.levelname.lower()
+        for processor in self._processors:
+            line = processor(None, level, line)
+        return str(line)
+
+
 class _Renderer:
     def __init__(self, *, for_terminal: bool) -> None:
         plain = structlog.dev.plain_traceback
@@ -58,7 +119,7 @@ class _Renderer:
         self._json = msgspec.json.Encoder().encode
 
     def __call__(self, logger: Any, level: str, line: EventDict) -> str:
-        line = {key: _redacted(key, _plain(value)) for key, value in line.items()}
+        line = {key: each if key in _STAMPS else _redacted(key, _plain(each)) for key, each in line.items()}
         if self._console:
             return self._console(logger, level, {key: _inert(value) for key, value in line.items()})
         try:
@@ -73,8 +134,10 @@ def _plain(value: object) -> object:
         return value
     try:
         return msgspec.to_builtins(value, enc_hook=repr)
-    except (TypeError, ValueError, RecursionError):
-        return str(value)
+    except Exception:  # even its repr may fail, as that of a detached ORM object does
+        with suppress(Exception):
+            return str(value)
+        return object.__repr__(value)
 
 
 def _redacted(key: object, value: object) -> object:
