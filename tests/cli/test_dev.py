@@ -215,3 +215,12 @@ def test_a_preferred_address_gives_way_only_while_it_is_taken():
 )
 def test_a_mistake_gets_one_line(start, arguments, env, cause):
     assert cause in only_line(start(*arguments, **env))
+
+
+@pytest.mark.parametrize("name", ["shop", "emails"])
+def test_a_module_is_imported_only_once_the_private_settings_are_there(start, shell, tmp_path, name):
+    (tmp_path / "shop.py").write_text(f"import os\nos.environ['BARROW_DATABASE_URL']\n{SHOP}")
+    dev = running(start(name, BARROW_PIPELINES="shop"))
+    shell("""echo '{"to": "ann"}' | barrow enqueue emails""")
+    dev.wait_for_output("sent to ann")
+    assert dev.stop() == 0

@@ -29,3 +29,17 @@ def test_trigger_runs_a_periodic_job_and_waits_for_it(barrow, tmp_path):
 
 def test_trigger_fails_when_the_job_does(barrow):
     assert "the books do not balance" in barrow("trigger", "shop:audit", status=1).stderr
+
+
+def test_every_command_takes_a_module_for_all_that_it_declares(spawn, barrow, redis, monkeypatch):
+    monkeypatch.setenv("BARROW_PIPELINES", "shop")
+    barrow("enqueue", "emails", stdin='{"order_id": 7}')
+    worker = spawn("barrow", "run")
+    worker.wait_for_output("emailed 7")
+    for name in ("stocktake", "audit"):
+        worker.wait_for_log("pipeline started", pipeline=name)
+    assert "emails" in barrow("status").stdout
+    assert "stocktake" in barrow("periodic").stdout
+    assert "audit: list:" in barrow("doctor").stdout
+    assert barrow("pause", "audit").stdout == "Paused audit.\n"
+    assert worker.stop() == 0

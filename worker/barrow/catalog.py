@@ -2,23 +2,22 @@
 
 import importlib
 import pkgutil
-import sys
 from collections.abc import Iterable
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
+from barrow import modules
 from barrow.config import settings
 from barrow.engine.pipeline import Pipeline
 from barrow.errors import ConfigError
+from barrow.modules import Item as Item
 from barrow.schedule import Periodic
-
-Item = Pipeline[Any] | Periodic
 
 
 def load(names: Iterable[str] | None = None) -> list[Item]:
-    """Each name is a built-in pipeline's, or `module:attribute`. With none, BARROW_PIPELINES gives them."""
+    """Each name is a built-in pipeline's, `module:attribute`, or a module; by default, BARROW_PIPELINES."""
     specs = dict.fromkeys(map(full_name, names or settings().pipelines))
-    items = list(dict.fromkeys(_own(spec) if ":" in spec else _built_in(spec) for spec in specs))
+    items = list(dict.fromkeys(item for spec in specs for item in _items(spec)))
     seen = [item.name for item in items]
     for name in {name for name in seen if seen.count(name) > 1}:
         raise ConfigError(f"two pipelines are named {name}: rename one of them")
@@ -26,10 +25,12 @@ def load(names: Iterable[str] | None = None) -> list[Item]:
 
 
 def find(name: str) -> Pipeline[Any]:
-    (item,) = load([name])
-    if not isinstance(item, Pipeline):
+    items = load([_configured_spec(name) or name])
+    if len(items) > 1:
+        raise ConfigError(f"{name} is a module: name one of {', '.join(f'{name}:{i.name}' for i in items)}")
+    if not isinstance(items[0], Pipeline):
         raise ConfigError(f"{name} is a periodic job, not a pipeline: `barrow trigger` runs it")
-    return item
+    return items[0]
 
 
 def find_periodic(name: str) -> Periodic:
@@ -44,8 +45,24 @@ def find_periodic(name: str) -> Periodic:
 
 
 def full_name(name: str) -> str:
-    """`emails` stands for the `shop:emails` in BARROW_PIPELINES."""
-    return next((spec for spec in settings().pipelines if spec.partition(":")[2] == name), name)
+    """`emails` stands for `shop:emails`, if BARROW_PIPELINES has that or `shop`."""
+    return name if name in settings().pipelines else _configured_spec(name) or name
+
+
+def built_in_name(spec: str) -> str | None:
+    name = spec.lower().replace("_", "-")
+    return name if name in _built_ins() else None
+
+
+def _configured_spec(name: str) -> str | None:
+    for spec in settings().pipelines:
+        if spec.partition(":")[2] == name:
+            return spec
+        if ":" not in spec + name and not built_in_name(spec):
+            with suppress(ConfigError):  # that module may not be the one that is wanted
+                if name in modules.declarations(modules.imported(spec)):
+                    return f"{spec}:{name}"
+    return None
 
 
 def _built_ins() -> list[str]:
@@ -53,32 +70,16 @@ def _built_ins() -> list[str]:
     return [module.name.replace("_", "-") for module in pkgutil.iter_modules(package.__path__)]
 
 
-def _built_in(name: str) -> Pipeline[Any]:
-    if name.lower().replace("_", "-") not in _built_ins():
-        raise ConfigError(
-            f"there is no pipeline {name}: give module:attribute, or one of {', '.join(_built_ins())}"
-        )
-    built: Pipeline[Any] = importlib.import_module(
-        f"barrow.pipelines.{name.lower().replace('-', '_')}"
-    ).build()
-    return built
-
-
-def _own(spec: str) -> Item:
-    module_name, _, attribute = spec.partition(":")
-    module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
-    if not all(part.isidentifier() for part in [*module_name.split("."), attribute]):
-        raise ConfigError(f"{spec} is not of the form module:attribute")
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.insert(0, here)
+def _items(spec: str) -> list[Item]:
+    if ":" in spec:
+        module, _, attribute = spec.partition(":")
+        return [modules.item(modules.imported(module), attribute)]
+    if name := built_in_name(spec):
+        return [importlib.import_module(f"barrow.pipelines.{name.replace('-', '_')}").build()]
     try:
-        module = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        raise ConfigError(f"cannot import {module_name} from here: {error}") from None
-    item = getattr(module, attribute, None)
-    if not isinstance(item, Pipeline | Periodic):
-        found = [name for name, value in vars(module).items() if isinstance(value, Pipeline | Periodic)]
-        raise ConfigError(f"{module_name} has no pipeline {attribute}; it has {', '.join(found) or 'none'}")
-    if isinstance(item, Pipeline):
-        item.name = attribute
-    return item
+        return modules.items(modules.imported(spec))
+    except modules.NoSuchModule:
+        known = ", ".join(_built_ins())
+        raise ConfigError(
+            f"there is no pipeline or module {spec}: give a module, module:attribute, or one of {known}"
+        ) from None

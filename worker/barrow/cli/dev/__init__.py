@@ -30,10 +30,11 @@ def dev(context: click.Context, names: tuple[str, ...], demo: bool, backend: str
     stack.require_redis_server()
     if demo and not os.environ.get("BARROW_PIPELINES"):
         names = names or demos.installed()
-    names = tuple(map(catalog.full_name, names or settings().pipelines))
+    names = names or settings().pipelines
     sqs_settings = demo_cart_history.private_queue(names)
-    with folder.occupied(Path(".barrow").resolve(), names, sqs_settings) as home:
-        os.environ.update(home.settings)
+    with folder.occupied(Path(".barrow").resolve(), sqs_settings) as home:
+        os.environ.update(home.settings)  # before any module is imported, since it may read them
+        home.serve([catalog.full_name(name) for name in names])
         items = catalog.load()
         built_in = demos.among([item.name for item in items], required=demo)
         context.invoke(migrate, app_tables=True)
