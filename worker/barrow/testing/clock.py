@@ -1,30 +1,104 @@
-"""A virtual clock that waits for barrow's threads."""
+"""Virtual clocks, which jump ahead whenever every task is waiting, but wait for threads."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from contextvars import copy_context
+from typing import Literal, Protocol, TypeVar
 
+import anyio
 import trio
 from trio.testing import MockClock
 
 from barrow.engine.threads import limiter
+from barrow.errors import ConfigError
+from barrow.testing.virtual_loop import VirtualLoop
 
 T = TypeVar("T")
+Backend = Literal["trio", "asyncio"]
 
 _THREAD_PATIENCE_SECONDS = 0.5  # of real time, before each jump while a thread is busy
 
 
-def run(test: Callable[[], Awaitable[T]], *, start: float = 0) -> T:
-    """Run on Trio, with a clock that jumps ahead whenever every task is waiting."""
-    clock = MockClock(autojump_threshold=0)
-    clock.jump(start)
-    return trio.run(test, clock=clock, instruments=[_WaitForThreads(clock)])
+class Clock(Protocol):
+    """Its time carries on from one `run` to the next."""
+
+    def now(self) -> float: ...
+
+    def jump(self, seconds: float) -> None: ...
+
+    def run(self, function: Callable[[], Awaitable[T]]) -> T: ...
+
+    def close(self) -> None: ...
 
 
-class _WaitForThreads(trio.abc.Instrument):
-    """To Trio, a task that waits for a thread is idle, so the clock would race ahead of the thread."""
+def run(test: Callable[[], Awaitable[T]], *, start: float = 0, backend: Backend = "trio") -> T:
+    """Run an async function on a clock that jumps ahead whenever every task is waiting."""
+    with closing(clock_for(backend)) as clock:
+        clock.jump(start)
+        return clock.run(test)
 
-    def __init__(self, clock: MockClock) -> None:
-        self._clock = clock
+
+def clock_for(backend: Backend) -> Clock:
+    if backend not in ("trio", "asyncio"):
+        raise ConfigError(f'backend is "trio" or "asyncio", not {backend!r}')
+    return _TrioClock() if backend == "trio" else _AsyncioClock()
+
+
+class _TrioClock(trio.abc.Instrument):
+    def __init__(self) -> None:
+        self._clock = MockClock(autojump_threshold=0)
+        self._threads_are_busy: Callable[[], bool] = lambda: False
+        self.now, self.jump = self._clock.current_time, self._clock.jump
+
+    def run(self, function: Callable[[], Awaitable[T]]) -> T:
+        async def main() -> T:
+            self._threads_are_busy = _thread_check()
+            return await function()
+
+        return _outside_any_loop(lambda: trio.run(main, clock=self._clock, instruments=[self]))
+
+    def close(self) -> None:
+        """Each run has a loop of its own."""
 
     def after_task_step(self, task: trio.lowlevel.Task) -> None:
-        self._clock.autojump_threshold = _THREAD_PATIENCE_SECONDS if limiter().borrowed_tokens else 0
+        self._clock.autojump_threshold = _THREAD_PATIENCE_SECONDS if self._threads_are_busy() else 0
+
+
+class _AsyncioClock:
+    """All its runs share a loop, since asyncio's connections and locks work on one loop only."""
+
+    def __init__(self) -> None:
+        self._loop = VirtualLoop(_THREAD_PATIENCE_SECONDS)
+        self._runner = asyncio.Runner(loop_factory=lambda: self._loop)
+        self._runner.get_loop()  # from now on, the runner closes it
+        self.now, self.jump = self._loop.time, self._loop.jump
+
+    def run(self, function: Callable[[], Awaitable[T]]) -> T:
+        async def main() -> T:
+            with self._loop.waiting_while(_thread_check()):
+                return await function()
+
+        return _outside_any_loop(lambda: self._runner.run(main(), context=copy_context()))
+
+    def close(self) -> None:
+        _outside_any_loop(self._runner.close)
+
+
+def _thread_check() -> Callable[[], bool]:
+    """To a loop, a task that waits for a thread is idle, so the clock would race ahead of the thread."""
+    ours, others = limiter(), anyio.to_thread.current_default_thread_limiter()
+    return lambda: bool(ours.borrowed_tokens or others.borrowed_tokens)
+
+
+def _outside_any_loop(function: Callable[[], T]) -> T:
+    """A thread runs one event loop at a time, and an async test's thread has its own."""
+    try:
+        anyio.current_time()
+    except anyio.NoEventLoopError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(function).result()
+    return function()

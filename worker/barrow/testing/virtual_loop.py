@@ -1,0 +1,80 @@
+"""An asyncio event loop on a virtual clock."""
+
+import asyncio
+import math
+import selectors
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+Select = Callable[[float | None], list[Any]]
+
+_RESOLUTION = time.get_clock_info("monotonic").resolution
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    """Where another loop would sleep until its next timer, this one moves its clock there.
+
+    While work is under way outside the loop, it first waits for that, for up to `patience` real seconds.
+    """
+
+    def __init__(self, patience: float) -> None:
+        self._now = 0.0
+        self._patience = patience
+        self._is_busy: Callable[[], bool] = lambda: False
+        self._calls: set[object] = set()  # those in an executor, or in an async database driver
+        super().__init__(_Selector(self._wait))
+
+    def time(self) -> float:
+        return self._now
+
+    def jump(self, seconds: float) -> None:
+        self._now += seconds
+
+    def run_in_executor(
+        self, executor: Executor | None, func: Callable[[*Arguments], T], *args: *Arguments
+    ) -> asyncio.Future[T]:
+        future = super().run_in_executor(executor, func, *args)
+        self._calls.add(future)
+        future.add_done_callback(self._calls.discard)
+        return future
+
+    @contextmanager
+    def waiting_while(self, is_busy: Callable[[], bool]) -> Iterator[None]:
+        """During the block, the clock also waits while `is_busy()`, and for SQLAlchemy's async calls."""
+        self._is_busy = is_busy
+        with ExitStack() as undo:
+            if greenlet := sys.modules.get("greenlet"):
+                undo.callback(greenlet.settrace, greenlet.settrace(self._note_switch))
+            yield
+
+    def _note_switch(self, _event: str, switch: tuple[Any, Any]) -> None:
+        """SQLAlchemy runs each async call in a greenlet, which switches to its parent to await the driver."""
+        origin, target = switch
+        self._calls.discard(target)
+        if origin.parent is target and not origin.dead:
+            self._calls.add(origin)
+
+    def _wait(self, select: Select, timeout: float | None) -> list[Any]:
+        if timeout is None:
+            return select(None)
+        ready = select(self._patience if timeout and (self._calls or self._is_busy()) else 0)
+        if not ready:
+            self._now += timeout
+        if self._now + _RESOLUTION == self._now:  # after months, a timer for just now would never be due
+            self._now = math.nextafter(self._now, math.inf)
+        return ready
+
+
+class _Selector(selectors.DefaultSelector):
+    def __init__(self, wait: Callable[[Select, float | None], list[Any]]) -> None:
+        super().__init__()
+        self._wait = wait
+
+    def select(self, timeout: float | None = None) -> list[Any]:
+        return self._wait(super().select, timeout)
