@@ -1,0 +1,1 @@
+"""A small shop: `web` takes orders, and `worker` reserves and ships them."""

@@ -1,0 +1,28 @@
+"""The tables, which the web application and the worker share."""
+
+from typing import Literal
+
+from sqlalchemy import ForeignKey
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+Status = Literal["placed", "confirmed", "sold out"]
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Product(Base):
+    __tablename__ = "products"
+
+    sku: Mapped[str] = mapped_column(primary_key=True)
+    stock: Mapped[int]
+
+
+class Order(Base):
+    __tablename__ = "orders"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    sku: Mapped[str] = mapped_column(ForeignKey(Product.sku))
+    quantity: Mapped[int]
+    status: Mapped[Status] = mapped_column(default="placed")

@@ -1,0 +1,74 @@
+"""The web application. It needs only the database, so it takes orders while Redis or the worker is down."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from fastapi import Depends, FastAPI, HTTPException
+from pydantic import BaseModel, Field
+from sqlalchemy import make_url
+from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker, create_async_engine
+
+from shop.models import Order, Product, Status
+from shop.worker import OrderPlaced, orders
+
+sessions = async_sessionmaker(expire_on_commit=False)
+
+
+@asynccontextmanager
+async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    url = make_url(os.environ["BARROW_DATABASE_URL"])  # barrow's outbox is in the shop's own database
+    driver = "sqlite+aiosqlite" if url.get_backend_name() == "sqlite" else "postgresql+asyncpg"
+    engine = create_async_engine(url.set(drivername=driver))
+    sessions.configure(bind=engine)
+    yield
+    await engine.dispose()
+
+
+async def session() -> AsyncIterator[AsyncSession]:
+    async with sessions() as db:
+        yield db
+
+
+app = FastAPI(lifespan=lifespan)
+Db = Annotated[AsyncSession, Depends(session)]
+
+
+class Stock(BaseModel):
+    stock: int = Field(ge=0, le=1_000_000)
+
+
+class NewOrder(BaseModel):
+    sku: str
+    quantity: int = Field(ge=1, le=1000)
+
+
+class ShownOrder(NewOrder, from_attributes=True):
+    id: int
+    status: Status
+
+
+@app.put("/products/{sku}", status_code=204)
+async def set_stock(sku: str, given: Stock, db: Db) -> None:
+    await db.merge(Product(sku=sku, stock=given.stock))
+    await db.commit()
+
+
+@app.post("/orders", status_code=202)
+async def place_order(given: NewOrder, db: Db) -> ShownOrder:
+    if await db.get(Product, given.sku) is None:
+        raise HTTPException(404, "no such product")
+    order = Order(sku=given.sku, quantity=given.quantity)
+    db.add(order)
+    await db.flush()  # gives it an id
+    await orders.enqueue_async(OrderPlaced(order_id=order.id), db=db)  # sent if and only if this commits
+    await db.commit()
+    return ShownOrder.model_validate(order)
+
+
+@app.get("/orders/{order_id}")
+async def show_order(order_id: int, db: Db) -> ShownOrder:
+    if (order := await db.get(Order, order_id)) is None:
+        raise HTTPException(404, "no such order")
+    return ShownOrder.model_validate(order)
