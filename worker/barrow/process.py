@@ -58,7 +58,7 @@ def _exit_at_the_latest(seconds: float) -> None:
     """A handler that ignores cancellation keeps its nursery open for ever. Its job is safe by then."""
 
     def exit_now() -> None:
-        log.warning("exiting while a handler is still running")
+        log.warning("exiting while a handler or a resource is still running")
         sys.stdout.flush()
         os._exit(0)
 
