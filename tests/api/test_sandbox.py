@@ -1,11 +1,13 @@
 """`barrow.testing`, as a user's tests use it."""
 
 import asyncio
+import threading
 import time
 
 import anyio
 import pytest
 from sqlalchemy import ARRAY, Column, Integer, MetaData, Table, text
+from sqlalchemy.ext.asyncio import create_async_engine
 
 import barrow
 from barrow.testing import sandbox
@@ -216,3 +218,41 @@ def test_what_a_handler_enqueues_through_the_async_engine_is_run_and_takes_no_vi
         first.enqueue({})
         box.run()
         assert (box.dead(first), times, box.database_url) == ([], [0, 0], url)
+
+
+def test_the_clock_moves_on_when_a_thread_waits_for_a_job_that_sleeps(backend):
+    slept = threading.Event()
+
+    @barrow.pipeline(barrow.RedisList("jobs"), retry=barrow.Backoff())
+    async def jobs(job):
+        if job.message == "wait":
+            assert await anyio.to_thread.run_sync(slept.wait, 60)
+        else:
+            await anyio.sleep(20)
+            slept.set()
+
+    with sandbox(jobs, backend=backend) as box:
+        jobs.enqueue_many(["wait", "sleep"])
+        box.run()
+        assert (box.dead(jobs), round(box.now)) == ([], 20)
+
+
+def test_the_clock_moves_on_when_a_job_waits_for_the_connection_of_one_that_sleeps():
+    times = []
+
+    @barrow.resource
+    async def engine():
+        pooled = create_async_engine(box.async_engine.url, pool_size=1, max_overflow=0)
+        yield pooled
+        await pooled.dispose()
+
+    @barrow.pipeline(barrow.RedisList("jobs"), resources=[engine])
+    async def jobs(job):
+        async with engine.value.connect():
+            await asyncio.sleep(20)
+        times.append(round(anyio.current_time()))
+
+    with sandbox(jobs, backend="asyncio") as box:
+        jobs.enqueue_many([{}, {}])
+        box.run()
+    assert times == [20, 40]

@@ -11,14 +11,12 @@ import anyio
 import trio
 from trio.testing import MockClock
 
-from barrow.engine.threads import limiter
 from barrow.errors import ConfigError
+from barrow.testing.patience import Patience
 from barrow.testing.virtual_loop import VirtualLoop
 
 T = TypeVar("T")
 Backend = Literal["trio", "asyncio"]
-
-_THREAD_PATIENCE_SECONDS = 0.5  # of real time, before each jump while a thread is busy
 
 
 class Clock(Protocol):
@@ -49,12 +47,12 @@ def clock_for(backend: Backend) -> Clock:
 class _TrioClock(trio.abc.Instrument):
     def __init__(self) -> None:
         self._clock = MockClock(autojump_threshold=0)
-        self._threads_are_busy: Callable[[], bool] = lambda: False
+        self._patience: Patience | None = None
         self.now, self.jump = self._clock.current_time, self._clock.jump
 
     def run(self, function: Callable[[], Awaitable[T]]) -> T:
         async def main() -> T:
-            self._threads_are_busy = _thread_check()
+            self._patience = Patience()
             return await function()
 
         return _outside_any_loop(lambda: trio.run(main, clock=self._clock, instruments=[self]))
@@ -63,33 +61,27 @@ class _TrioClock(trio.abc.Instrument):
         """Each run has a loop of its own."""
 
     def after_task_step(self, task: trio.lowlevel.Task) -> None:
-        self._clock.autojump_threshold = _THREAD_PATIENCE_SECONDS if self._threads_are_busy() else 0
+        self._clock.autojump_threshold = self._patience.seconds() if self._patience else 0
 
 
 class _AsyncioClock:
     """All its runs share a loop, since asyncio's connections and locks work on one loop only."""
 
     def __init__(self) -> None:
-        self._loop = VirtualLoop(_THREAD_PATIENCE_SECONDS)
+        self._loop = VirtualLoop()
         self._runner = asyncio.Runner(loop_factory=lambda: self._loop)
         self._runner.get_loop()  # from now on, the runner closes it
         self.now, self.jump = self._loop.time, self._loop.jump
 
     def run(self, function: Callable[[], Awaitable[T]]) -> T:
         async def main() -> T:
-            with self._loop.waiting_while(_thread_check()):
+            with self._loop.waiting_for_outside_work():
                 return await function()
 
         return _outside_any_loop(lambda: self._runner.run(main(), context=copy_context()))
 
     def close(self) -> None:
         _outside_any_loop(self._runner.close)
-
-
-def _thread_check() -> Callable[[], bool]:
-    """To a loop, a task that waits for a thread is idle, so the clock would race ahead of the thread."""
-    ours, others = limiter(), anyio.to_thread.current_default_thread_limiter()
-    return lambda: bool(ours.borrowed_tokens or others.borrowed_tokens)
 
 
 def _outside_any_loop(function: Callable[[], T]) -> T:

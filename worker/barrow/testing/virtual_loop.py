@@ -10,6 +10,8 @@ from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar, TypeVarTuple
 
+from barrow.testing.patience import Patience
+
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 Select = Callable[[float | None], list[Any]]
@@ -18,15 +20,11 @@ _RESOLUTION = time.get_clock_info("monotonic").resolution
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
-    """Where another loop would sleep until its next timer, this one moves its clock there.
+    """Where another loop would sleep until its next timer, this one moves its clock there."""
 
-    While work is under way outside the loop, it first waits for that, for up to `patience` real seconds.
-    """
-
-    def __init__(self, patience: float) -> None:
+    def __init__(self) -> None:
         self._now = 0.0
-        self._patience = patience
-        self._is_busy: Callable[[], bool] = lambda: False
+        self._patience: Patience | None = None
         self._calls: set[object] = set()  # those in an executor, or in an async database driver
         super().__init__(_Selector(self._wait))
 
@@ -45,9 +43,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         return future
 
     @contextmanager
-    def waiting_while(self, is_busy: Callable[[], bool]) -> Iterator[None]:
-        """During the block, the clock also waits while `is_busy()`, and for SQLAlchemy's async calls."""
-        self._is_busy = is_busy
+    def waiting_for_outside_work(self) -> Iterator[None]:
+        """During the block, the clock waits for threads, and for SQLAlchemy's async calls."""
+        self._patience = Patience()
         with ExitStack() as undo:
             if greenlet := sys.modules.get("greenlet"):
                 undo.callback(greenlet.settrace, greenlet.settrace(self._note_switch))
@@ -63,7 +61,8 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def _wait(self, select: Select, timeout: float | None) -> list[Any]:
         if timeout is None:
             return select(None)
-        ready = select(self._patience if timeout and (self._calls or self._is_busy()) else 0)
+        patience = self._patience.seconds(self._calls) if self._patience else 0
+        ready = select(patience if timeout else 0)
         if not ready:
             self._now += timeout
         if self._now + _RESOLUTION == self._now:  # after months, a timer for just now would never be due
