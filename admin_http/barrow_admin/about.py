@@ -34,7 +34,7 @@ class Served:
     def configured(cls) -> Self:
         items = catalog.load()
         # By the setting, not by the pipelines' names: a user's own `shop:reports` is named reports too.
-        built_in = [name.lower().replace("_", "-") for name in settings().pipelines if ":" not in name]
+        built_in = list(filter(None, map(catalog.built_in_name, settings().pipelines)))
         return cls([item for item in items if isinstance(item, Pipeline)], periodic.among(items), built_in)
 
     @property

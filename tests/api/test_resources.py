@@ -265,6 +265,23 @@ def test_serves_on_two_event_loops_each_have_their_own(steps, monkeypatch):
     assert sorted(steps) == [("asyncio", "asyncio"), ("trio", "trio")]
 
 
+def test_a_periodic_job_that_is_run_now_has_its_own(run, steps, noted):
+    a = noted("a")
+    run(barrow.periodic("0 * * * *", name="tidy", resources=[a])(lambda: steps.append(a.value)).run_now)
+    assert steps == ["open a", "a", "close a"]
+
+
+def test_one_that_needs_asyncio_names_the_option(using, monkeypatch):
+    monkeypatch.delenv("BARROW_REDIS_URL")
+
+    @barrow.resource
+    async def pool():
+        yield await asyncio.sleep(1)
+
+    with pytest.raises(barrow.ConfigError, match=r"pool did not open: .*--backend asyncio"):
+        barrow.testing.run(lambda: barrow.serve(using(pool)))
+
+
 async def undecorated():
     yield
 

@@ -1,6 +1,6 @@
 """Periodic jobs. Each is a pipeline whose messages are ticks, so it has every guarantee that a job has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import update_wrapper
 from typing import Any
@@ -13,9 +13,11 @@ from barrow.durations import Duration
 from barrow.engine.calls import complete, with_backend_advice
 from barrow.engine.jobs import Job
 from barrow.engine.outcomes import Backoff, RetryPolicy
-from barrow.engine.pipeline import Pipeline
+from barrow.engine.pipeline import Pipeline, declared
+from barrow.engine.resources import needed_by, run_with
 from barrow.engine.threads import in_thread
 from barrow.errors import ConfigError
+from barrow.resources import Resource
 from barrow.signatures import has_yield, is_async, takes_tick, wraps_async
 from barrow.sources.redis_list.timetable import Timetable
 
@@ -24,7 +26,13 @@ _RETRY = Backoff(10, 30, 60)
 
 class Periodic:
     def __init__(
-        self, function: Callable[..., Any], cron: str, name: str | None, timeout: Duration, retry: RetryPolicy
+        self,
+        function: Callable[..., Any],
+        cron: str,
+        name: str | None,
+        timeout: Duration,
+        retry: RetryPolicy,
+        resources: Sequence[Resource[Any]],
     ) -> None:
         if not (name or hasattr(function, "__name__")):
             raise ConfigError(f"{function!r} has no name of its own: give barrow.periodic a name=")
@@ -52,7 +60,13 @@ class Periodic:
 
         self.timetable = Timetable(key, self.latest_tick)
         declare = pipeline(
-            self.timetable, name=name, concurrency=1, claim_ahead=False, timeout=timeout, retry=retry
+            self.timetable,
+            name=name,
+            concurrency=1,
+            claim_ahead=False,
+            timeout=timeout,
+            retry=retry,
+            resources=resources,
         )
         self._pipeline = declare(run_coroutine if is_async(function) else run_function)
 
@@ -69,7 +83,11 @@ class Periodic:
         return next(CronSim(self.cron, now.astimezone(setting("time_zone"))))
 
     async def run_now(self) -> None:
-        """Run it here, outside its schedule."""
+        """Run it here, outside its schedule, with its own resources and those of its pipeline."""
+        owners = [each for each in declared if self in each.periodic]
+        await run_with(needed_by([*owners, self._pipeline]), self._run)
+
+    async def _run(self) -> None:
         now = datetime.now(UTC)
         try:
             if is_async(self.handler):
@@ -90,7 +108,12 @@ class Periodic:
 
 
 def periodic(
-    cron: str, *, name: str | None = None, timeout: Duration = 3600, retry: RetryPolicy = _RETRY
+    cron: str,
+    *,
+    name: str | None = None,
+    timeout: Duration = 3600,
+    retry: RetryPolicy = _RETRY,
+    resources: Sequence[Resource[Any]] = (),
 ) -> Callable[[Callable[..., Any]], Periodic]:
     """Run a function on one pod per tick. It may take the tick's time as its argument."""
-    return lambda function: Periodic(function, cron, name, timeout, retry)
+    return lambda function: Periodic(function, cron, name, timeout, retry, resources)

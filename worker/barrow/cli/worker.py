@@ -36,19 +36,9 @@ def trigger(job: str, backend: str) -> None:
     import anyio
 
     from barrow import catalog
-    from barrow.engine import resources
-    from barrow.engine.pipeline import declared
     from barrow.operations.periodic import run_here
 
     periodic = catalog.find_periodic(job)
-    owners = [pipeline for pipeline in declared if periodic in pipeline.periodic]
-
-    async def run_with_resources() -> None:
-        stop = anyio.Event()
-        async with resources.opened(resources.needed_by([*owners, *periodic.pipelines()]), stop):
-            if not stop.is_set():
-                await run_here(periodic)
-
     with explaining_refusals():
-        anyio.run(run_with_resources, backend=backend)
+        anyio.run(run_here, periodic, backend=backend)
     click.echo(f"Ran {periodic.name}.")

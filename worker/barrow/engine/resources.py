@@ -1,7 +1,7 @@
 """Opening resources before the first job, and closing them after the drain."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import copy_context
 from typing import Any
@@ -10,6 +10,7 @@ import anyio
 import structlog
 import trio
 
+from barrow.engine.calls import with_backend_advice
 from barrow.engine.outcomes import describe, unwrap
 from barrow.engine.pipeline import Pipeline
 from barrow.engine.shutdown import unless
@@ -42,6 +43,14 @@ async def opened(resources: Iterable[Resource[Any]], stop: anyio.Event) -> Async
         held.callback(current_loop.reset, current_loop.set(anyio.lowlevel.current_token()))
         await unless(stop, open_all)
         yield
+
+
+async def run_with(resources: Iterable[Resource[Any]], work: Callable[[], Awaitable[object]]) -> None:
+    """Do one piece of work outside a worker."""
+    failed = anyio.Event()
+    async with opened(resources, failed):
+        if not failed.is_set():
+            await work()
 
 
 def _needs_first(resources: Iterable[Resource[Any]]) -> Iterator[Resource[Any]]:
@@ -115,7 +124,7 @@ class _Instance:
             self.closed.set()
 
     def _fail(self, error: BaseException) -> None:
-        name, cause = self._resource.name, describe(unwrap(error))
+        name, cause = self._resource.name, describe(with_backend_advice(unwrap(error)))
         log.error("resource failed", resource=name, error=cause, exc_info=error)
         if self.closing.is_set():
             return
