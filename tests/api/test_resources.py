@@ -199,44 +199,18 @@ def test_a_plain_generator_opens_in_a_thread_and_serves_threads_and_transactions
     assert steps == [False, "model", "model", "closed"]
 
 
-def test_two_serves_share_it_until_the_last_has_drained_and_a_later_one_opens_it_again(
-    run, steps, noted, using
-):
+def test_two_serves_each_open_and_close_their_own(run, steps, noted, using):
     a = noted("a")
 
     async def test():
-        async with anyio.create_task_group() as tasks:
-            async with serving(first := using(a, name="first")):
-                await until_running(first)
-                tasks.start_soon(run_until_idle, using(a, name="second"))
-            steps.append("first stopped")
-        await run_until_idle(using(a, name="third"))
-
-    run(test)
-    assert steps == [
-        "open a",
-        "first a",
-        "first stopped",
-        "second a",
-        "close a",
-        "open a",
-        "third a",
-        "close a",
-    ]
-
-
-def test_a_serve_that_starts_while_it_closes_waits_and_opens_it_again(run, steps, noted, using):
-    a = noted("a")
-
-    async def test():
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(run_until_idle, using(a))
-            await eventually_async(lambda: "jobs a" in steps)
-            await anyio.sleep(0.5)
+        async with serving(first := using(a, name="first")):
+            await until_running(first)
             await run_until_idle(using(a, name="second"))
+            assert a.value == "a"
 
     run(test)
-    assert steps == ["open a", "jobs a", "close a", "open a", "second a", "close a"]
+    assert (steps.count("open a"), steps.count("close a")) == (2, 2)
+    assert {"first a", "second a"} < set(steps)
 
 
 def test_serves_on_two_event_loops_each_have_their_own(steps, monkeypatch):

@@ -12,8 +12,8 @@ from barrow.errors import ConfigError
 
 T = TypeVar("T")
 
-# The event loop that serves this job, also in its threads. An async client works only on its own loop.
-current_loop: ContextVar[object] = ContextVar("barrow.loop")
+# The worker that serves this job, also in its threads. A program may have several, on different event loops.
+current_worker: ContextVar[object] = ContextVar("barrow.worker")
 
 
 class Resource(Generic[T]):
@@ -21,7 +21,7 @@ class Resource(Generic[T]):
         self, name: str, open: Callable[[], AbstractAsyncContextManager[T]], needs: "Sequence[Resource[Any]]"
     ) -> None:
         self.name, self.open, self.needs = name, open, checked_resources(name, needs)
-        self.getters: dict[object, Callable[[], T]] = {}  # by event loop, while it is open there
+        self.getters: dict[object, Callable[[], T]] = {}  # by worker, while it is open there
 
     @property
     def value(self) -> T:
@@ -29,7 +29,7 @@ class Resource(Generic[T]):
         getters = self.getters.copy()
         if not getters:
             raise ConfigError(f"{self.name} is not open: give resources=[{self.name}] to whatever uses it")
-        return (getters.get(current_loop.get(None)) or getters.popitem()[1])()
+        return (getters.get(current_worker.get(None)) or getters.popitem()[1])()
 
     def __repr__(self) -> str:
         return f"<resource {self.name}>"
