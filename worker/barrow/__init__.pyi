@@ -1,6 +1,7 @@
 from . import logs as logs
 from . import testing as testing
 from .codec import Codec as Codec
+from .codec import Unit as Unit
 from .config import settings as settings
 from .database import transaction as transaction
 from .database.transactions import prefetched as prefetched

@@ -9,9 +9,9 @@ from contextlib import suppress
 
 import msgspec
 
+from barrow.codec.syntax import fold, members_of
 from barrow.errors import BadMessage, Unavailable
 from barrow.sources.sqs.queue import BATCH, Entry, Queue, blames_an_entry, is_refused
-from barrow.spelling import fold, members_of
 
 ID_ATTRIBUTE = "barrow-id"
 DELAY_ATTRIBUTE = "barrow-delay"

@@ -1,0 +1,132 @@
+"""Typed messages to bytes and back. A handler gets what the producer meant, or the message is refused.
+
+`hints.py` turns the declared type into a tree of readers (`reader.py`), which hold every rule once.
+`one_pass.py` lets msgspec read the messages that need none of those rules.
+"""
+
+import json
+from codecs import BOM_UTF8
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Generic, TypeVar, get_origin
+
+import msgspec
+
+from barrow.codec.comparing import check_same, field_names
+from barrow.codec.envelopes import read_payload
+from barrow.codec.hints import TEXT_CLASSES, reader_for
+from barrow.codec.one_pass import OnePass
+from barrow.codec.patching import Patcher
+from barrow.codec.reader import Refused, walk
+from barrow.codec.records import replaced
+from barrow.codec.syntax import NotJson, dump_exactly, parse
+from barrow.codec.units import Unit as Unit
+from barrow.errors import BadMessage
+
+M = TypeVar("M")
+
+MAX_MESSAGE_BYTES = 4 * 1024 * 1024
+_TOO_LARGE = f"the message is larger than the limit of {MAX_MESSAGE_BYTES // 1024 // 1024} MiB"
+
+
+class Codec(Generic[M]):
+    """Reads JSON as other languages write it, and writes it plainly. `Codec(bytes)` leaves bodies alone.
+
+    A type that cannot be read raises TypeError. A message that cannot be read or written raises `BadMessage`.
+    """
+
+    def __init__(self, kind: type[M]) -> None:
+        self.type: Any = kind
+        self._reader = reader_for(kind)
+        self._one_pass = OnePass(kind, self._reader)
+        self._writes = any(reader.own_writing for reader in walk(self._reader))
+
+    def decode(self, body: bytes) -> M:
+        if len(body) > MAX_MESSAGE_BYTES:
+            raise BadMessage(_TOO_LARGE)
+        if self.type is bytes:
+            return body  # type: ignore[return-value]
+        body = body.removeprefix(BOM_UTF8)
+        for decode in self._one_pass.decoders:
+            try:
+                return decode(body)  # type: ignore[no-any-return]
+            except (msgspec.DecodeError, UnicodeDecodeError, Refused, NotJson, RecursionError):
+                continue
+        try:
+            return self._read(body)  # type: ignore[no-any-return]
+        except (Refused, NotJson, RecursionError) as error:
+            raise BadMessage(_explain(error)) from None
+
+    def convert(self, values: Mapping[str, object]) -> M:
+        """Read what was already parsed, such as a query string or a TOML file, by the same rules."""
+        return self.decode(
+            json.dumps(msgspec.to_builtins(dict(values), str_keys=True, enc_hook=_plain)).encode()
+        )
+
+    def encode(self, message: M) -> bytes:
+        """Refuses a message that would not read back the same."""
+        if self.type is bytes:
+            return checked_size(message)  # type: ignore[arg-type]
+        return self._checked(self._dump(message), message)
+
+    def has_field(self, name: str) -> bool:
+        """Whether every message has this attribute."""
+        return name in field_names(get_origin(self.type) or self.type)
+
+    def rewrite(self, body: bytes, message: Any, changes: Mapping[str, object]) -> bytes:
+        """`body` with `changes` and with what has changed in the message. The rest stays as it was sent."""
+        message = replaced(message, changes)
+        old, new = parse(self._dump(self.decode(body))), parse(self._dump(message))
+        sent = parse(body.strip() or b"null", keep_surrogates=True)
+        return self._checked(dump_exactly(Patcher(self._reader).message(sent, old, new)), message)
+
+    def _read(self, body: bytes) -> Any:
+        if body.strip() in (b"", b"null"):  # Go's empty payload
+            for nothing in None, {}:
+                with suppress(Refused):
+                    return self._reader.read(nothing)
+        message = read_payload(parse(body), self._reader)
+        self._one_pass.catch_up()
+        return message
+
+    def _dump(self, message: Any) -> bytes:
+        try:
+            return _encode(self._reader.write(message) if self._writes else message)
+        except (Refused, UnicodeEncodeError, RecursionError) as error:
+            raise BadMessage(f"the message cannot be written: {_explain(error)}") from None
+
+    def _checked(self, body: bytes, message: Any) -> bytes:
+        checked_size(body)
+        try:
+            check_same(message, self.decode(body))
+        except (Refused, BadMessage) as error:
+            raise BadMessage(f"the message would not be read back the same: {error}") from None
+        return body
+
+
+def checked_size(body: bytes) -> bytes:
+    if len(body) > MAX_MESSAGE_BYTES:
+        raise BadMessage(_TOO_LARGE)
+    return body
+
+
+def _plain(value: Any) -> Any:
+    """What msgspec cannot write by itself."""
+    if isinstance(value, TEXT_CLASSES):
+        return str(value)
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True, round_trip=True)
+    raise TypeError(f"{type(value).__name__} cannot be written as JSON")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "nested too deeply"
+    if isinstance(error, NotJson):
+        return f"not JSON: {error}"
+    if str(error).startswith("Expected `object`") and " - at " not in str(error):
+        return f"not an object: {error}"
+    return str(error)

@@ -1,0 +1,273 @@
+"""From a type hint to its reader."""
+
+import dataclasses
+import sys
+import typing
+from collections import abc
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import partial
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from pathlib import PurePath
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from uuid import UUID
+
+import msgspec
+
+from barrow.codec import scalars
+from barrow.codec.containers import Array, Dict, Null, Tuple, Union
+from barrow.codec.durations import Duration
+from barrow.codec.reader import Reader
+from barrow.codec.records import Field, Record, TaggedUnion
+from barrow.codec.times import Date, DateTime, Time
+from barrow.codec.units import Unit
+
+TEXT_CLASSES = (PurePath, IPv4Address, IPv4Network, IPv6Address, IPv6Network)
+
+_SCALARS: dict[Any, Callable[[], Reader]] = {
+    Any: scalars.Anything,
+    object: scalars.Anything,
+    None: Null,
+    NoneType: Null,
+    bool: scalars.Bool,
+    int: scalars.Int,
+    float: scalars.Float,
+    Decimal: scalars.Exact,
+    str: scalars.Str,
+    UUID: scalars.Uuid,
+    date: Date,
+    time: Time,
+    msgspec.Raw: scalars.Unparsed,
+    **{cls: partial(scalars.Bytes, cls) for cls in (bytes, bytearray, memoryview)},
+}
+_CONTAINERS: dict[Any, type] = {
+    **dict.fromkeys([list, abc.Collection, abc.Sequence, abc.MutableSequence], list),
+    **dict.fromkeys([set, abc.Set, abc.MutableSet], set),
+    **dict.fromkeys([dict, abc.Mapping, abc.MutableMapping], dict),
+    frozenset: frozenset,
+    tuple: tuple,
+}
+_QUALIFIERS = ("Final", "Required", "NotRequired", "ReadOnly")
+
+
+def reader_for(hint: Any) -> Reader:
+    """Raises TypeError for a type that cannot be read."""
+    translator = _Translator()
+    reader = translator.reader(hint)
+    if not translator.met_pydantic:
+        msgspec.json.Decoder(hint)  # it refuses a union whose members look alike in JSON
+    return reader
+
+
+class _Translator:
+    def __init__(self) -> None:
+        self._records: dict[Any, Record] = {}
+        self.met_pydantic = False
+
+    def reader(self, hint: Any, notes: tuple[Any, ...] = ()) -> Reader:
+        hint, notes = _bare(hint, notes)
+        if _is_for_pydantic(hint, notes):
+            from barrow.codec.pydantic_types import Validated
+
+            self.met_pydantic = True
+            return Validated(Annotated[(hint, *notes)] if notes else hint)
+        origin, args = get_origin(hint) or hint, get_args(hint)
+        if origin in (typing.Union, UnionType):
+            return self._union(args, notes)
+        metas = [note for note in notes if isinstance(note, msgspec.Meta)]
+        unit = next((note for note in notes if isinstance(note, Unit)), None)
+        if origin is datetime:
+            reader: Reader = DateTime(unit, naive=any(meta.tz is False for meta in metas))
+        elif origin is timedelta:
+            reader = Duration(unit)
+        elif unit:
+            raise TypeError(f"a Unit is for a datetime or a timedelta, not {hint!r}")
+        else:
+            reader = self._plain(hint, origin, args)
+        if any(map(_constrains, metas)):
+            return scalars.Constrained(reader, _CONTAINERS.get(origin, origin), metas)
+        return reader
+
+    def _union(self, args: tuple[Any, ...], notes: tuple[Any, ...]) -> Reader:
+        hints = [arg for arg in args if arg not in (NoneType, msgspec.UnsetType)]
+        members = [self.reader(hint, notes) for hint in hints]
+        nulls: list[Reader] = [Null()] if NoneType in args else []
+        records = [member for member in members if isinstance(member, Record)]
+        if len(objects := [one for one in records if not one.positional]) > 1:
+            if not all(record.tag for record in objects):
+                names = " and ".join(record.cls.__name__ for record in objects)
+                raise TypeError(f"a union cannot tell {names} apart: make them Structs with tags")
+            return TaggedUnion(members + nulls)
+        return Union(members + nulls) if len(members + nulls) > 1 else (members + nulls)[0]
+
+    def _plain(self, hint: Any, origin: Any, args: tuple[Any, ...]) -> Reader:
+        if origin in _SCALARS:
+            return _SCALARS[origin]()
+        if origin is Literal:
+            return scalars.Choice(args)
+        if cls := _CONTAINERS.get(origin):
+            if cls is dict:
+                return Dict(*map(self.reader, args or (Any, Any)))
+            if cls is tuple and hint not in (tuple, typing.Tuple) and ... not in args:  # noqa: UP006
+                return Tuple([self.reader(arg) for arg in args])
+            return Array(self.reader(args[0] if args else Any), cls)
+        if not isinstance(origin, type):
+            raise TypeError(f"{hint!r} is not a type")
+        if issubclass(origin, Enum):
+            return scalars.Member(origin)
+        if issubclass(origin, TEXT_CLASSES):
+            return scalars.FromText(origin)
+        return self._records.get(hint) or self._record(hint, origin)
+
+    def _record(self, hint: Any, cls: Any) -> Record:
+        if issubclass(cls, msgspec.Struct):
+            config = cls.__struct_config__
+            options = {"positional": config.array_like, "forbid_unknown": config.forbid_unknown_fields}
+            record, declared = Record(cls, lambda values: cls(**values), **options), _struct_fields(cls)
+            if config.tag_field:
+                record.tag = Field(
+                    config.tag_field, config.tag_field, scalars.Choice([config.tag]), config.array_like
+                )
+        elif issubclass(cls, dict) and hasattr(cls, "__required_keys__"):
+            record, declared = Record(dict, dict), _typed_dict_fields(cls)
+        elif issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
+            record = Record(cls, lambda values: cls(**values), positional=True, forbid_unknown=True)
+            declared = [_field(name, cls._field_defaults.get(name, _NONE)) for name in cls._fields]  # type: ignore[attr-defined]
+        elif dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__"):
+            declared = _class_fields(cls)
+            record = Record(cls, partial(_instance, cls, declared))  # type: ignore[arg-type]
+        else:
+            raise TypeError(f"JSON cannot be read as {cls.__qualname__}")
+        self._records[hint] = record
+        hints = _hints(cls, get_args(hint))
+        for field in declared:
+            field.reader = self.reader(hints.get(field.name, Any))
+        record.define(declared)
+        return record
+
+
+def _bare(hint: Any, notes: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    """The type under aliases and annotations, and those annotations."""
+    origin, args = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return _bare(args[0], (*args[1:], *notes))
+    if getattr(origin, "_name", None) in _QUALIFIERS:
+        return _bare(args[0], notes)
+    if isinstance(hint, TypeVar):
+        return _bare(hint.__bound__ or Any, notes)
+    if isinstance(hint, typing.NewType):
+        return _bare(hint.__supertype__, notes)
+    if type(origin or hint).__name__ == "TypeAliasType":
+        return _bare(hint.__value__[args] if args else hint.__value__, notes)
+    return hint, notes
+
+
+def _is_for_pydantic(hint: Any, notes: tuple[Any, ...]) -> bool:
+    if "pydantic" not in sys.modules:
+        return False
+    if get_origin(hint) in (typing.Union, UnionType):
+        members = [arg for arg in get_args(hint) if arg is not NoneType]
+        if len(members) > 1 and any(map(_mentions_pydantic, members)):
+            return True
+    return _is_pydantic(get_origin(hint) or hint) or any(map(_is_pydantic_note, notes))
+
+
+def _mentions_pydantic(hint: Any) -> bool:
+    return _is_pydantic(get_origin(hint) or hint) or any(map(_mentions_pydantic, get_args(hint)))
+
+
+def _is_pydantic(cls: Any) -> bool:
+    """A model, a Pydantic dataclass, or a type such as `HttpUrl`."""
+    marks = ("__pydantic_validator__", "__get_pydantic_core_schema__")
+    return (
+        isinstance(cls, type) and not issubclass(cls, msgspec.Struct) and any(hasattr(cls, m) for m in marks)
+    )
+
+
+def _is_pydantic_note(note: object) -> bool:
+    return type(note).__module__.startswith(("pydantic.", "annotated_types"))
+
+
+def _constrains(meta: msgspec.Meta) -> bool:
+    rules = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length", "tz")
+    return any(getattr(meta, rule) is not None for rule in rules)
+
+
+def _hints(cls: Any, args: tuple[Any, ...]) -> dict[str, Any]:
+    """The class's annotations, with its type parameters and those of its bases filled in."""
+    known = dict(zip(getattr(cls, "__parameters__", ()), args, strict=False))
+    for base in cls.__mro__:
+        for generic in vars(base).get("__orig_bases__", ()):
+            parameters = getattr(get_origin(generic), "__parameters__", ())
+            for parameter, arg in zip(parameters, get_args(generic), strict=False):
+                known.setdefault(parameter, _filled(arg, known))
+    return {
+        name: _filled(hint, known) for name, hint in typing.get_type_hints(cls, include_extras=True).items()
+    }
+
+
+def _filled(hint: Any, known: dict[Any, Any]) -> Any:
+    if isinstance(hint, TypeVar):
+        return known.get(hint, hint)
+    parameters = getattr(hint, "__parameters__", ()) if get_origin(hint) else ()
+    return hint[tuple(known.get(parameter, parameter) for parameter in parameters)] if parameters else hint
+
+
+_NONE: Any = msgspec.NODEFAULT
+
+
+def _field(name: str, default: Any = _NONE, factory: Any = _NONE, key: str | None = None) -> Field:
+    if factory is _NONE:
+        factory = None if default is _NONE else lambda: default
+    return Field(name, key or name, Reader(), factory is None, factory)
+
+
+def _struct_fields(cls: Any) -> list[Field]:
+    fields = msgspec.structs.fields(cls)
+    return [_field(field.name, field.default, field.default_factory, field.encode_name) for field in fields]
+
+
+def _typed_dict_fields(cls: Any) -> list[Field]:
+    fields = []
+    for name, hint in typing.get_type_hints(cls, include_extras=True).items():
+        # `__required_keys__` does not see a qualifier in a postponed annotation.
+        qualifier = getattr(get_origin(hint), "_name", None)
+        required = qualifier == "Required" or (qualifier != "NotRequired" and name in cls.__required_keys__)
+        fields.append(Field(name, name, Reader(), required))
+    return fields
+
+
+def _class_fields(cls: Any) -> list[Field]:
+    if dataclasses.is_dataclass(cls):
+        return [
+            _field(
+                one.name,
+                *(_NONE if it is dataclasses.MISSING else it for it in (one.default, one.default_factory)),
+            )
+            for one in dataclasses.fields(cls)
+        ]
+    attr = sys.modules["attr"]
+    fields = []
+    for one in attr.fields(cls):
+        if isinstance(one.default, attr.Factory):
+            fields.append(_field(one.name, factory=one.default.factory))
+        else:
+            fields.append(_field(one.name, _NONE if one.default is attr.NOTHING else one.default))
+    return fields
+
+
+def _instance(cls: Any, fields: list[Field], values: dict[str, Any]) -> Any:
+    """A dataclass or an attrs class, made as msgspec makes it: with its checks, but without `__init__`."""
+    instance = object.__new__(cls)
+    for field in fields:
+        value = field.default() if field.default and field.name not in values else values[field.name]
+        object.__setattr__(instance, field.name, value)
+    if hasattr(cls, "__attrs_attrs__"):
+        sys.modules["attr"].validate(instance)
+    for hook in ("__post_init__", "__attrs_post_init__"):
+        if hasattr(cls, hook):
+            getattr(instance, hook)()
+    return instance

@@ -1,0 +1,107 @@
+"""Making a handler's changes in the producer's own JSON."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Raw
+
+from barrow.codec.containers import decoded
+from barrow.codec.envelopes import envelope_of
+from barrow.codec.reader import Reader, walk
+from barrow.codec.records import Record
+from barrow.codec.syntax import NUMBER, dump_exactly, fold, parse_nested
+
+_MOST_COMPARED = 50  # with each changed item, so that a long list takes linear time
+
+
+class Patcher:
+    """`sent` is the producer's tree. `old` and `new` are the message before and after, as we write it."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._aliases: dict[str, set[str]] = {}
+        for record in walk(reader):
+            for field in record.fields if isinstance(record, Record) else ():
+                keys = map(fold, [field.key, *field.other_keys])
+                self._aliases.setdefault(field.written_key or field.key, set()).update(keys)
+
+    def message(self, sent: Any, old: Any, new: Any) -> Any:
+        """A message keeps its envelope."""
+        if type(sent) is str and decoded(sent) is not sent:
+            return _within_text(self.message, sent, old, new)
+        if envelope := envelope_of(sent, self._reader):
+            return sent | {envelope.payload: self.message(sent[envelope.payload], old, new)}
+        return self._value(sent, old, new)
+
+    def _value(self, sent: Any, old: Any, new: Any) -> Any:
+        if _same(old, new):
+            return sent
+        match sent, old, new:
+            case str(), dict() | list(), dict() | list() if decoded(sent) is not sent:
+                return _within_text(self._value, sent, old, new)
+            case dict(), dict(), dict():
+                return self._members(sent, old, new)
+            case list(), list(), list() if len(sent) == len(old):
+                return self._items(sent, old, new)
+            case {"$values": values}, list(), list():
+                return sent | {"$values": self._value(values, old, new)}
+            case dict(), list(), list():  # PHP's list with keys
+                return self._value(list(sent.values()), old, new)
+            case int() | Raw(), str(), str() if NUMBER.fullmatch(new) and new[0] != "+":
+                return Raw(new)  # a decimal stays a number
+        return new
+
+    def _members(self, sent: dict[str, Any], old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+        result = dict(sent)
+        foreign = [(key, fold(key)) for key in sent if key not in old and key not in new]
+        for name in old | new:
+            if name in old and name in new and _same(old[name], new[name]):
+                continue
+            spellings = self._aliases.get(name) or {fold(name)}
+            keys = [name] if name in sent else [key for key, folded in foreign if folded in spellings]
+            for key in keys or [name]:
+                if name not in new:
+                    result.pop(key, None)
+                else:
+                    result[key] = (
+                        self._value(sent[key], old[name], new[name]) if keys and name in old else new[name]
+                    )
+        return result
+
+    def _items(self, sent: list[Any], old: list[Any], new: list[Any]) -> list[Any]:
+        return [
+            item if n is None else self._value(sent[n], old[n], item)
+            for item, n in zip(new, _origins(old, new), strict=True)
+        ]
+
+
+def _within_text(patch: Callable[[Any, Any, Any], Any], sent: str, old: Any, new: Any) -> str:
+    """What was encoded twice stays so."""
+    return dump_exactly(patch(parse_nested(sent, keep_surrogates=True), old, new)).decode()
+
+
+def _origins(old: list[Any], new: list[Any]) -> list[int | None]:
+    """Where each item was: in the place of an equal one, or else of the one that it most resembles."""
+    places: dict[bytes, list[int]] = {}
+    for n in reversed(range(len(old))):
+        places.setdefault(dump_exactly(old[n]), []).append(n)
+    origins = [found.pop() if (found := places.get(dump_exactly(item))) else None for item in new]
+    left = sorted(n for found in places.values() for n in found)
+    changed = [position for position, origin in enumerate(origins) if origin is None]
+    least = 0 if len(left) == len(changed) else 1  # where items came or went, a place alone says nothing
+    for position in changed:
+        likeness = {n: _likeness(old[n], new[position]) for n in left[:_MOST_COMPARED]}
+        if likeness and likeness[best := max(likeness, key=likeness.__getitem__)] >= least:
+            origins[position] = best
+            left.remove(best)
+    return origins
+
+
+def _likeness(old: Any, new: Any) -> int:
+    if type(old) is not dict or type(new) is not dict:
+        return 0
+    return sum(key in old and old[key] == new[key] for key in new)
+
+
+def _same(old: Any, new: Any) -> bool:
+    return bool(old == new) and dump_exactly(old) == dump_exactly(new)  # true is not 1

@@ -1,0 +1,226 @@
+"""Pydantic's types. Our readers turn the producer's JSON into plain forms, and Pydantic validates those.
+
+The readers come from Pydantic's core schema, where aliases, generics and settings are already worked out.
+"""
+
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import pydantic
+from msgspec import Raw
+
+from barrow.codec import scalars
+from barrow.codec.containers import Array, Dict, Null, Tuple
+from barrow.codec.durations import Duration
+from barrow.codec.pydantic_readers import (
+    AnyJson,
+    AsSent,
+    Choices,
+    Fields,
+    Forgiving,
+    JsonDateTime,
+    JsonFloat,
+    Prevalidated,
+    Strict,
+    TextBytes,
+)
+from barrow.codec.reader import Reader, Refused, Wrapper
+from barrow.codec.records import Field
+from barrow.codec.times import Date, Time
+from barrow.codec.units import Unit
+
+Schema = Mapping[str, Any]
+
+_ERRORS_SHOWN = 5
+_FLAGS = ("forgiving", "in_union")  # under a validator that runs first; under a union
+_UNITS = {"seconds": Unit("s"), "milliseconds": Unit("ms")}
+_SCALARS: dict[str, Callable[[], Reader]] = {
+    "any": AnyJson,
+    "none": Null,
+    "bool": scalars.Bool,
+    "int": scalars.Int,
+    "float": JsonFloat,
+    "decimal": scalars.Exact,
+    "str": scalars.Str,
+    "uuid": scalars.Uuid,
+    "date": Date,
+    "time": Time,
+}
+
+
+class Validated(Wrapper):
+    def __init__(self, hint: Any) -> None:
+        try:
+            self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(hint)
+            self._adapter.rebuild()
+        except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
+            raise TypeError(error.message) from None
+        super().__init__(_Translator().reader(self._adapter.core_schema, {}))
+        self.writes, self.own_writing = (object,), True
+
+    def read(self, value: Any) -> Any:
+        try:
+            return self._adapter.validate_json(scalars.dumped(self.inner.read(value)))
+        except pydantic.ValidationError as error:
+            raise _refusal(error) from None
+
+    def write(self, value: Any) -> Raw:
+        try:
+            return Raw(self._adapter.dump_json(value, by_alias=True, round_trip=True, warnings=False))
+        except ValueError as error:
+            raise Refused(error) from None
+
+
+def _refusal(error: pydantic.ValidationError) -> Refused:
+    causes = []
+    for problem in error.errors(include_url=False)[:_ERRORS_SHOWN]:
+        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"])
+        causes.append((problem["msg"], path))
+    if len(causes) == 1:
+        return Refused(causes[0][0]).at(causes[0][1])
+    return Refused("; ".join(f"{path.lstrip('.')}: {cause}".lstrip(": ") for cause, path in causes))
+
+
+class _Translator:
+    def __init__(self) -> None:
+        self._definitions: dict[str, Schema] = {}
+        self._shared: dict[tuple[Any, ...], Wrapper] = {}
+
+    def reader(self, schema: Schema, scope: dict[str, Any]) -> Reader:
+        """`scope` is the nearest model's config, with "unit" and the flags added."""
+        if "config" in schema:
+            scope = schema["config"] | {flag: scope.get(flag) for flag in _FLAGS}
+        if unit := schema.get("metadata", {}).get("barrow"):
+            scope = scope | {"unit": unit}
+        if scalar := _scalar(schema, scope):
+            return scalar
+
+        def part(name: str, **changes: Any) -> Reader:
+            return self.reader(schema.get(name) or {"type": "any"}, scope | changes)
+
+        match schema["type"]:
+            case "definitions":
+                self._definitions |= {one["ref"]: one for one in schema["definitions"]}
+                return part("schema")
+            case "definition-ref":
+                return self._referenced(schema["schema_ref"], scope)
+            case "function-before" | "function-wrap":
+                return Prevalidated(part("schema", forgiving=True), _caller(schema))
+            case "function-after" if _decodes_base64(schema):
+                return scalars.Bytes()
+            case "default" if schema.get("on_error", "raise") != "raise":
+                return Forgiving(part("schema", forgiving=True))
+            case "model" | "dataclass" | "default" | "function-after" | "custom-error":
+                return part("schema")
+            case "call":
+                return part("arguments_schema")
+            case "json-or-python":
+                return part("json_schema")
+            case "lax-or-strict":
+                return part("lax_schema")
+            case "chain":
+                return self.reader(schema["steps"][0], scope)
+            case "nullable":
+                return Choices([part("schema"), Null()])
+            case "union" | "tagged-union":
+                choices = (
+                    schema["choices"].values() if schema["type"] == "tagged-union" else schema["choices"]
+                )
+                unique = {id(one): one[0] if isinstance(one, tuple) else one for one in choices}
+                return Choices(
+                    [self.reader(choice, scope | {"in_union": True}) for choice in unique.values()]
+                )
+            case "tuple":
+                items = [self.reader(item, scope) for item in schema["items_schema"]]
+                if "variadic_item_index" not in schema:
+                    return Tuple(items)
+                return Array(items[0]) if len(items) == 1 else AsSent()
+            case "model-fields" | "typed-dict" | "dataclass-args" | "named-tuple" | "arguments":
+                return self._fields(schema, scope)
+            case "list" | "set" | "frozenset" | "deque" | "generator":
+                return Array(part("items_schema"))
+            case kind if kind == "dict" or "keys_schema" in schema:
+                key = part("keys_schema")
+                return Dict(AsSent() if key.name == "bool" else key, part("values_schema"))
+        return AsSent()
+
+    def _referenced(self, name: str, scope: dict[str, Any]) -> Reader:
+        key = (name, *map(scope.get, _FLAGS))
+        if key not in self._shared:
+            self._shared[key] = later = Wrapper(AsSent())  # the schema may contain itself
+            later.inner = self.reader(self._definitions[name], scope)
+            later.name = later.inner.name
+        return self._shared[key]
+
+    def _fields(self, schema: Schema, scope: dict[str, Any]) -> Reader:
+        declared = schema.get("fields", schema.get("arguments_schema"))
+        named = declared if isinstance(declared, dict) else {one["name"]: one for one in declared}
+        positional = schema["type"] in ("named-tuple", "arguments")
+        fields = {}
+        for name, one in named.items():
+            field, *nested = self._field(name, one, scope)
+            fields = {other.key: other for other in nested} | fields | {field.key: field}
+        extra = schema.get("extra_behavior") or scope.get("extra_fields_behavior", "ignore")
+        record = Fields(dict, dict, positional=positional, forbid_unknown=positional)
+        record.wants_unknown = extra != "ignore" or any(map(scope.get, _FLAGS))
+        record.define(list(fields.values()))
+        return record
+
+    def _field(self, name: str, schema: Schema, scope: dict[str, Any]) -> list[Field]:
+        """The field, and the key at which each of its `AliasPath`s begins."""
+        aliases = schema.get("validation_alias", name) if scope.get("validate_by_alias", True) else name
+        paths = [[aliases]] if isinstance(aliases, str) else aliases
+        paths = paths if isinstance(paths[0], list) else [paths]
+        keys = [path[0] for path in paths if len(path) == 1]
+        required = bool(keys) and schema["schema"]["type"] != "default" and schema.get("required", True)
+        keys += [name] if scope.get("validate_by_name", scope.get("populate_by_name")) or not keys else []
+        keys += [schema["serialization_alias"]] if "serialization_alias" in schema else []
+        reader = self.reader(schema["schema"], scope)
+        if scope.get("forgiving"):
+            reader = Forgiving(reader, blanks_too=required)
+        elif schema["schema"]["type"] == "is-instance":
+            raise TypeError(f"JSON cannot be read as {schema['schema']['cls'].__qualname__}, for {name}")
+        written = schema.get("serialization_alias", name)
+        field = Field(keys[0], keys[0], reader, required, other_keys=keys[1:], written_key=written)
+        return [field, *(Field(path[0], path[0], AsSent(), False) for path in paths if len(path) > 1)]
+
+
+def _scalar(schema: Schema, scope: dict[str, Any]) -> Reader | None:
+    unit = scope.get("unit") or _UNITS.get(scope.get("val_temporal_unit", ""))
+    match kind := schema["type"]:
+        case "datetime":
+            return JsonDateTime(unit, naive=schema.get("tz_constraint") == "naive")
+        case "timedelta":
+            return Duration(scope.get("unit") or _UNITS.get(_duration_unit(scope)))
+        case "literal":
+            return scalars.Choice(schema["expected"])
+        case "enum":
+            return scalars.Member(schema["cls"])
+        case "bytes":
+            return {"utf8": TextBytes, "base64": scalars.Bytes, "hex": AsSent}[
+                scope.get("val_json_bytes", "utf8")
+            ]()
+    if kind not in _SCALARS:
+        return None
+    if scope.get("unit"):
+        raise TypeError(f"a Unit is for a datetime or a timedelta, not {kind}")
+    is_strict = kind in ("int", "float", "bool", "str") and schema.get("strict", scope.get("strict"))
+    return Strict(_SCALARS[kind]()) if is_strict else _SCALARS[kind]()
+
+
+def _duration_unit(config: Schema) -> str:
+    return "seconds" if config.get("ser_json_timedelta") == "float" else config.get("val_temporal_unit", "")
+
+
+def _caller(schema: Schema) -> Callable[[Any], Any]:
+    """Calls a validator by itself: with a handler that changes nothing, and no other field."""
+    handler = [lambda value: value] if schema["type"] == "function-wrap" else []
+    context = SimpleNamespace(config={}, context=None, data={}, field_name=None, mode="json")
+    info = [context] if schema["function"]["type"] == "with-info" else []
+    return lambda value: schema["function"]["function"](value, *handler, *info)
+
+
+def _decodes_base64(schema: Schema) -> bool:
+    owner = getattr(schema["function"]["function"], "__self__", None)
+    return isinstance(owner, pydantic.EncodedBytes) and owner.encoder is pydantic.Base64Encoder

@@ -1,0 +1,106 @@
+"""A reader knows one declared type: which JSON it takes, and the value that this JSON means."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from types import NoneType
+from typing import Any, ClassVar, Self
+
+from msgspec import Raw
+
+UNRANKED = 9
+
+_KINDS = {NoneType: "null", list: "array", dict: "object", Raw: "float"}
+
+
+class Refused(Exception):
+    """A value that cannot be read, or written. Each container adds its step to the path."""
+
+    path = ""
+
+    def at(self, step: str) -> Self:
+        self.path = step + self.path
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} - at `${self.path}`" if self.path else str(self.args[0])
+
+
+class Ambiguous(Refused):
+    """A value with several meanings, of which Pydantic would pick one."""
+
+
+class Reader:
+    # The type's name in errors.
+    name = ""
+    # A union tries first the member with the lowest rank for the kind of JSON that came.
+    ranks: ClassVar[Mapping[type, int]] = {}
+    # A type that msgspec's strict decoder either reads to the same value, or refuses. None if there is none.
+    strict_type: Any = None
+    # The classes that `write` takes, and whether it does more than pass their parts on.
+    writes: tuple[type, ...] = ()
+    own_writing = False
+
+    def read(self, value: Any) -> Any:
+        """The value that a tree of `syntax.parse` means. Raises `Refused`."""
+        raise NotImplementedError
+
+    def write(self, value: Any) -> Any:
+        """What to give msgspec's encoder in place of the value."""
+        return value
+
+    def rank(self, value: Any) -> int:
+        return self.ranks.get(type(value), UNRANKED)
+
+    def matches(self, value: Any) -> int:
+        """How many of the value's keys name a field. It decides between the records of a union."""
+        return 0
+
+    def parts(self) -> "Iterable[Reader]":
+        return ()
+
+    def mismatch(self, value: Any) -> Refused:
+        return Refused(f"Expected `{self.name}`, got `{_KINDS.get(type(value), type(value).__name__)}`")
+
+
+class Wrapper(Reader):
+    """Does what another reader does, but for what a subclass overrides."""
+
+    def __init__(self, inner: Reader) -> None:
+        self.inner, self.name, self.writes = inner, inner.name, inner.writes
+
+    def read(self, value: Any) -> Any:
+        return self.inner.read(value)
+
+    def write(self, value: Any) -> Any:
+        return self.inner.write(value)
+
+    def rank(self, value: Any) -> int:
+        return self.inner.rank(value)
+
+    def matches(self, value: Any) -> int:
+        return self.inner.matches(value)
+
+    def parts(self) -> Iterable[Reader]:
+        return [self.inner]
+
+
+def unwrapped(reader: Reader) -> Reader:
+    return unwrapped(reader.inner) if isinstance(reader, Wrapper) else reader
+
+
+def walk(root: Reader) -> Iterator[Reader]:
+    """Each reader once, though a type may contain itself."""
+    seen, waiting = set(), [root]
+    while waiting:
+        if (reader := waiting.pop()) not in seen:
+            seen.add(reader)
+            waiting.extend(reader.parts())
+            yield reader
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (type(value) is str and not value.strip())
+
+
+def shown(value: Any) -> str:
+    text = bytes(value).decode() if type(value) is Raw else repr(value)
+    return text if len(text) <= 60 else f"{text[:60]}…"

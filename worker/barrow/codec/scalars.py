@@ -1,0 +1,268 @@
+"""Readers of numbers, text and choices."""
+
+import json
+import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from decimal import Decimal
+from enum import Enum, Flag
+from functools import reduce
+from operator import or_
+from typing import Annotated, Any, ClassVar, Literal
+from uuid import UUID
+
+import msgspec
+from msgspec import Raw
+
+from barrow.codec.reader import UNRANKED, Ambiguous, Reader, Refused, Wrapper, shown
+from barrow.codec.syntax import SURROGATE, digits_of, dump, fold
+
+_NOT_UTF8 = "The text is not UTF-8"
+_NOT_FINITE = {sign + word for sign in ("", "+", "-") for word in ("nan", "inf", "infinity")}
+_BOOLS = {"true": True, "false": False, "1": True, "0": False}
+_MOST_DIGITS = 4000
+
+
+class Int(Reader):
+    name, strict_type = "int", int
+    ranks: ClassVar = {int: 0, Raw: 3}
+
+    def read(self, value: Any) -> int:
+        if type(value) is int:
+            return value
+        if (digits := digits_of(value)) is None:
+            raise self.mismatch(value)
+        number = Decimal(digits)
+        if number.adjusted() > _MOST_DIGITS or number != int(number):
+            raise self.mismatch(value)
+        return int(number)
+
+
+class Float(Reader):
+    name = "float"
+    strict_type = Annotated[float, msgspec.Meta(gt=-(2**53), lt=2**53)]  # where every int is exact
+    ranks: ClassVar = {Raw: 0, int: 1}
+
+    def read(self, value: Any) -> Any:
+        if (digits := digits_of(value)) is None:
+            return float(_not_finite(self, value))
+        number = _finite(digits)
+        # Go and JavaScript write a large float as its shortest digits, padded with zeros.
+        if digits.lstrip("+-").isdigit() and Decimal(digits) not in (Decimal(number), Decimal(repr(number))):
+            raise Ambiguous(f"A float cannot hold {shown(value)} exactly")
+        return number
+
+
+class Exact(Reader):
+    name, strict_type = "decimal", Decimal
+    ranks: ClassVar = {str: 0, Raw: 2, int: 2}
+
+    def read(self, value: Any) -> Decimal:
+        if type(value) is str:
+            return converted(value, Decimal)  # type: ignore[no-any-return]
+        return Decimal(digits_of(value) or _not_finite(self, value))
+
+
+class Bool(Reader):
+    name, strict_type = "bool", bool
+    ranks: ClassVar = {bool: 0}
+
+    def read(self, value: Any) -> bool:
+        if type(value) in (bool, int, str) and (word := str(value).lower()) in _BOOLS:
+            return _BOOLS[word]
+        raise self.mismatch(value)
+
+
+class Str(Reader):
+    name, strict_type = "str", str
+    ranks: ClassVar = {str: 0}
+
+    def read(self, value: Any) -> str:
+        if type(value) is str:
+            if not value.isascii() and SURROGATE.search(value):
+                raise Refused(_NOT_UTF8)
+            return value
+        if (digits := digits_of(value)) is None:
+            raise self.mismatch(value)
+        return digits
+
+
+class FromText(Reader):
+    """A class that is made from its text, such as a path."""
+
+    ranks: ClassVar = {str: 0}
+
+    def __init__(self, make: Callable[[str], object]) -> None:
+        self._make, self.name = make, make.__name__
+
+    def read(self, value: Any) -> Any:
+        if type(value) is not str or not value:
+            raise self.mismatch(value)
+        try:
+            return self._make(Str().read(value))
+        except ValueError as error:
+            raise Refused(error) from None
+
+
+class Uuid(Reader):
+    name, strict_type = "uuid", UUID
+    ranks: ClassVar = {str: 0}
+
+    def read(self, value: Any) -> Any:
+        if type(value) is not str:
+            raise self.mismatch(value)
+        return converted(value.strip().removeprefix("urn:uuid:").strip("{}"), UUID)
+
+
+class Bytes(Reader):
+    name = "bytes"
+    ranks: ClassVar = {str: 0}
+
+    def __init__(self, cls: Any = bytes) -> None:
+        self.strict_type = cls
+
+    def read(self, value: Any) -> Any:
+        match value:
+            case None:
+                return self.strict_type(b"")
+            case str():
+                standard = value.replace("-", "+").replace("_", "/")
+                return converted(standard + "=" * (-len(value) % 4), self.strict_type)
+            case [*items] | {"type": "Buffer", "data": [*items]}:  # Gson's bytes are signed
+                if all(type(item) is int and -128 <= item < 256 for item in items):
+                    return self.strict_type(bytes(item % 256 for item in items))
+        raise self.mismatch(value)
+
+
+class Choice(Reader):
+    """A `Literal`, or a union's tag."""
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self._values = {_key(getattr(value, "value", value)): value for value in values}
+        self._kinds = {kind for kind, _ in self._values}
+        self.name = " | ".join(map(repr, self._values.values()))
+        if all(type(value) in (int, str) for value in self._values.values()):
+            self.strict_type = Literal[tuple(self._values.values())]
+
+    def rank(self, value: Any) -> int:
+        return 0 if type(value) in self._kinds else UNRANKED
+
+    def allows(self, value: Any) -> bool:
+        return any(_key(reading) in self._values for reading in _readings(value, self._kinds))
+
+    def read(self, value: Any) -> Any:
+        for reading in _readings(value, self._kinds):
+            if _key(reading) in self._values:
+                return self._values[_key(reading)]
+        raise Refused(f"Invalid value {shown(value)}: expected {self.name}")
+
+
+class Member(Reader):
+    """An enum's member, by its value or else by its name."""
+
+    def __init__(self, cls: type[Enum]) -> None:
+        self._cls, self.name = cls, cls.__name__
+        self._valued = {_key(member.value): member for member in cls.__members__.values()}
+        self._kinds = {kind for kind, _ in self._valued}
+        self._named: dict[str, set[Enum]] = {}
+        for name, member in cls.__members__.items():
+            for spelling in (name, member.value) if isinstance(member.value, str) else (name,):
+                self._named.setdefault(fold(spelling), set()).add(member)
+        # `_missing_` may give a catch-all member. msgspec would ask it before trying the names.
+        catches_all = any("_missing_" in vars(base) for base in cls.__mro__ if base is not Enum)
+        if self._kinds == {int} or (self._kinds == {str} and not catches_all):
+            self.strict_type = cls
+
+    def rank(self, value: Any) -> int:
+        return 0 if type(value) in self._kinds else UNRANKED
+
+    def read(self, value: Any) -> Enum:
+        readings = _readings(value, self._kinds)
+        for reading in readings:
+            if _key(reading) in self._valued:
+                return self._valued[_key(reading)]
+        if type(value) is str:
+            names = value.split(",") if issubclass(self._cls, Flag) else [value]
+            found = [self._named.get(fold(name.strip()), ()) for name in names]
+            if all(len(members) == 1 for members in found):
+                return reduce(or_, (member for members in found for member in members))
+        for reading in readings:
+            with suppress(ValueError):
+                return self._cls(reading)
+        raise Refused(f"Invalid enum value {shown(value)}")
+
+
+class Anything(Reader):
+    name, strict_type = "any", Any
+
+    def read(self, value: Any) -> Any:
+        if value is None or type(value) in (int, bool):
+            return value
+        if type(value) is str:
+            return Str().read(value)
+        try:
+            return json.loads(dumped(value), parse_float=_finite)
+        except ValueError:
+            raise Refused("A number has too many digits") from None
+
+
+class Unparsed(Reader):
+    name, strict_type = "any", Raw
+
+    def read(self, value: Any) -> Raw:
+        return Raw(dumped(value))
+
+
+class Constrained(Wrapper):
+    """Applies `msgspec.Meta`."""
+
+    def __init__(self, inner: Reader, base: Any, metas: list[msgspec.Meta]) -> None:
+        super().__init__(inner)
+        self._type = Annotated[(base, *metas)]
+        msgspec.json.Decoder(self._type)  # raises TypeError if they do not suit the type
+
+    def read(self, value: Any) -> Any:
+        return converted(self.inner.read(value), self._type)
+
+
+def converted(value: Any, kind: Any) -> Any:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise Refused(error) from None
+    except UnicodeEncodeError:
+        raise Refused(_NOT_UTF8) from None
+
+
+def dumped(value: Any) -> bytes:
+    try:
+        return dump(value)
+    except UnicodeEncodeError:
+        raise Refused(_NOT_UTF8) from None
+
+
+def _finite(digits: str) -> float:
+    if math.isinf(number := float(digits)):
+        raise Ambiguous(f"Number out of range: {shown(digits)}")
+    return number
+
+
+def _not_finite(reader: Reader, value: Any) -> str:
+    word = bytes(value).decode() if type(value) is Raw else value
+    if type(word) is not str or word.lower() not in _NOT_FINITE:
+        raise reader.mismatch(value)
+    return word
+
+
+def _key(value: Any) -> tuple[type, Any]:
+    return type(value), value  # so that true is not 1
+
+
+def _readings(value: Any, kinds: set[type]) -> list[Any]:
+    """The value as each of these kinds: its own if that is one, and then the others."""
+    readings = [value] if type(value) in kinds and type(value) not in (list, dict) else []
+    for kind, reader in (int, Int()), (float, Float()), (str, Str()), (bool, Bool()):
+        if kind in kinds and kind is not type(value):
+            with suppress(Refused):
+                readings.append(reader.read(value))
+    return readings
