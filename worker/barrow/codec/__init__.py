@@ -38,7 +38,7 @@ class Codec(Generic[M]):
     def __init__(self, kind: type[M]) -> None:
         self.type: Any = kind
         self._reader = reader_for(kind)
-        self._one_pass = OnePass(kind, self._reader)
+        self._one_pass = OnePass(self._reader, otherwise=self._read)
         self._writes = any(reader.own_writing for reader in walk(self._reader))
 
     def decode(self, body: bytes) -> M:
@@ -46,14 +46,8 @@ class Codec(Generic[M]):
             raise BadMessage(_TOO_LARGE)
         if self.type is bytes:
             return body  # type: ignore[return-value]
-        body = body.removeprefix(BOM_UTF8)
-        for decode in self._one_pass.decoders:
-            try:
-                return decode(body)  # type: ignore[no-any-return]
-            except (msgspec.DecodeError, UnicodeDecodeError, Refused, NotJson, RecursionError):
-                continue
         try:
-            return self._read(body)  # type: ignore[no-any-return]
+            return self._one_pass.read(body.removeprefix(BOM_UTF8))  # type: ignore[no-any-return]
         except (Refused, NotJson, RecursionError) as error:
             raise BadMessage(_explain(error)) from None
 
@@ -82,12 +76,10 @@ class Codec(Generic[M]):
 
     def _read(self, body: bytes) -> Any:
         if body.strip() in (b"", b"null"):  # Go's empty payload
-            for nothing in None, {}:
+            for nothing in None, dict[str, Any]():
                 with suppress(Refused):
                     return self._reader.read(nothing)
-        message = read_payload(parse(body), self._reader)
-        self._one_pass.catch_up()
-        return message
+        return read_payload(parse(body), self._reader)
 
     def _dump(self, message: Any) -> bytes:
         try:

@@ -208,8 +208,13 @@ class Union(Reader):
         def order(member: Reader) -> tuple[int, int]:
             return member.rank(value), -member.matches(value)
 
-        errors = []
-        for _, equals in groupby(sorted(self.members, key=order), order):
+        if self.rank(value) == UNRANKED:
+            value = decoded(value)
+        errors: list[Refused] = []
+        is_addressed = self.matches(value) > 0
+        for (_, unmatched), equals in groupby(sorted(self.members, key=order), order):
+            if is_addressed and unmatched >= 0 and errors:
+                break  # a record that knows none of the keys would give only its defaults
             results = []
             for member in equals:
                 try:

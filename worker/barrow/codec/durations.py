@@ -54,7 +54,7 @@ class Duration(Reader):
         return self._unit.count(value) if self._unit else value
 
     def _from_number(self, digits: str) -> timedelta:
-        if not self._unit and abs(exact(digits)) >= _MOST_SECONDS:
+        if not self._unit and not -_MOST_SECONDS < exact(digits) < _MOST_SECONDS:
             raise Ambiguous(
                 f"The duration {digits[:60]} is unlikely to be seconds: "
                 'give the field its unit, as in Annotated[timedelta, barrow.Unit("ns")]'

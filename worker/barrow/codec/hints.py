@@ -1,6 +1,5 @@
 """From a type hint to its reader."""
 
-import dataclasses
 import sys
 import typing
 from collections import abc
@@ -18,10 +17,11 @@ from uuid import UUID
 import msgspec
 
 from barrow.codec import scalars
+from barrow.codec.classes import hints_of, record_for
 from barrow.codec.containers import Array, Dict, Null, Tuple, Union
 from barrow.codec.durations import Duration
 from barrow.codec.reader import Reader
-from barrow.codec.records import Field, Record, TaggedUnion
+from barrow.codec.records import Record, TaggedUnion
 from barrow.codec.times import Date, DateTime, Time
 from barrow.codec.units import Unit
 
@@ -123,29 +123,12 @@ class _Translator:
         return self._records.get(hint) or self._record(hint, origin)
 
     def _record(self, hint: Any, cls: Any) -> Record:
-        if issubclass(cls, msgspec.Struct):
-            config = cls.__struct_config__
-            options = {"positional": config.array_like, "forbid_unknown": config.forbid_unknown_fields}
-            record, declared = Record(cls, lambda values: cls(**values), **options), _struct_fields(cls)
-            if config.tag_field:
-                record.tag = Field(
-                    config.tag_field, config.tag_field, scalars.Choice([config.tag]), config.array_like
-                )
-        elif issubclass(cls, dict) and hasattr(cls, "__required_keys__"):
-            record, declared = Record(dict, dict), _typed_dict_fields(cls)
-        elif issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
-            record = Record(cls, lambda values: cls(**values), positional=True, forbid_unknown=True)
-            declared = [_field(name, cls._field_defaults.get(name, _NONE)) for name in cls._fields]  # type: ignore[attr-defined]
-        elif dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__"):
-            declared = _class_fields(cls)
-            record = Record(cls, partial(_instance, cls, declared))  # type: ignore[arg-type]
-        else:
-            raise TypeError(f"JSON cannot be read as {cls.__qualname__}")
-        self._records[hint] = record
-        hints = _hints(cls, get_args(hint))
-        for field in declared:
+        record, fields = record_for(cls)
+        self._records[hint] = record  # before its fields, which may contain it
+        hints = hints_of(cls, get_args(hint))
+        for field in fields:
             field.reader = self.reader(hints.get(field.name, Any))
-        record.define(declared)
+        record.define(fields)
         return record
 
 
@@ -194,80 +177,3 @@ def _is_pydantic_note(note: object) -> bool:
 def _constrains(meta: msgspec.Meta) -> bool:
     rules = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length", "tz")
     return any(getattr(meta, rule) is not None for rule in rules)
-
-
-def _hints(cls: Any, args: tuple[Any, ...]) -> dict[str, Any]:
-    """The class's annotations, with its type parameters and those of its bases filled in."""
-    known = dict(zip(getattr(cls, "__parameters__", ()), args, strict=False))
-    for base in cls.__mro__:
-        for generic in vars(base).get("__orig_bases__", ()):
-            parameters = getattr(get_origin(generic), "__parameters__", ())
-            for parameter, arg in zip(parameters, get_args(generic), strict=False):
-                known.setdefault(parameter, _filled(arg, known))
-    return {
-        name: _filled(hint, known) for name, hint in typing.get_type_hints(cls, include_extras=True).items()
-    }
-
-
-def _filled(hint: Any, known: dict[Any, Any]) -> Any:
-    if isinstance(hint, TypeVar):
-        return known.get(hint, hint)
-    parameters = getattr(hint, "__parameters__", ()) if get_origin(hint) else ()
-    return hint[tuple(known.get(parameter, parameter) for parameter in parameters)] if parameters else hint
-
-
-_NONE: Any = msgspec.NODEFAULT
-
-
-def _field(name: str, default: Any = _NONE, factory: Any = _NONE, key: str | None = None) -> Field:
-    if factory is _NONE:
-        factory = None if default is _NONE else lambda: default
-    return Field(name, key or name, Reader(), factory is None, factory)
-
-
-def _struct_fields(cls: Any) -> list[Field]:
-    fields = msgspec.structs.fields(cls)
-    return [_field(field.name, field.default, field.default_factory, field.encode_name) for field in fields]
-
-
-def _typed_dict_fields(cls: Any) -> list[Field]:
-    fields = []
-    for name, hint in typing.get_type_hints(cls, include_extras=True).items():
-        # `__required_keys__` does not see a qualifier in a postponed annotation.
-        qualifier = getattr(get_origin(hint), "_name", None)
-        required = qualifier == "Required" or (qualifier != "NotRequired" and name in cls.__required_keys__)
-        fields.append(Field(name, name, Reader(), required))
-    return fields
-
-
-def _class_fields(cls: Any) -> list[Field]:
-    if dataclasses.is_dataclass(cls):
-        return [
-            _field(
-                one.name,
-                *(_NONE if it is dataclasses.MISSING else it for it in (one.default, one.default_factory)),
-            )
-            for one in dataclasses.fields(cls)
-        ]
-    attr = sys.modules["attr"]
-    fields = []
-    for one in attr.fields(cls):
-        if isinstance(one.default, attr.Factory):
-            fields.append(_field(one.name, factory=one.default.factory))
-        else:
-            fields.append(_field(one.name, _NONE if one.default is attr.NOTHING else one.default))
-    return fields
-
-
-def _instance(cls: Any, fields: list[Field], values: dict[str, Any]) -> Any:
-    """A dataclass or an attrs class, made as msgspec makes it: with its checks, but without `__init__`."""
-    instance = object.__new__(cls)
-    for field in fields:
-        value = field.default() if field.default and field.name not in values else values[field.name]
-        object.__setattr__(instance, field.name, value)
-    if hasattr(cls, "__attrs_attrs__"):
-        sys.modules["attr"].validate(instance)
-    for hook in ("__post_init__", "__attrs_post_init__"):
-        if hasattr(cls, hook):
-            getattr(instance, hook)()
-    return instance

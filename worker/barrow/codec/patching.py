@@ -1,5 +1,6 @@
 """Making a handler's changes in the producer's own JSON."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -81,7 +82,7 @@ def _within_text(patch: Callable[[Any, Any, Any], Any], sent: str, old: Any, new
 
 
 def _origins(old: list[Any], new: list[Any]) -> list[int | None]:
-    """Where each item was: in the place of an equal one, or else of the one that it most resembles."""
+    """Where each item was: in the place of an equal one, or else of the one whose own values it has."""
     places: dict[bytes, list[int]] = {}
     for n in reversed(range(len(old))):
         places.setdefault(dump_exactly(old[n]), []).append(n)
@@ -89,18 +90,19 @@ def _origins(old: list[Any], new: list[Any]) -> list[int | None]:
     left = sorted(n for found in places.values() for n in found)
     changed = [position for position, origin in enumerate(origins) if origin is None]
     least = 0 if len(left) == len(changed) else 1  # where items came or went, a place alone says nothing
+    counts = Counter(mark for item in old for mark in _marks(item))
+    own = {n: {mark for mark in _marks(old[n]) if counts[mark] == 1} for n in left}
     for position in changed:
-        likeness = {n: _likeness(old[n], new[position]) for n in left[:_MOST_COMPARED]}
+        marks = _marks(new[position])
+        likeness = {n: len(own[n] & marks) for n in left[:_MOST_COMPARED]}
         if likeness and likeness[best := max(likeness, key=likeness.__getitem__)] >= least:
             origins[position] = best
             left.remove(best)
     return origins
 
 
-def _likeness(old: Any, new: Any) -> int:
-    if type(old) is not dict or type(new) is not dict:
-        return 0
-    return sum(key in old and old[key] == new[key] for key in new)
+def _marks(item: Any) -> set[tuple[str, bytes]]:
+    return {(key, dump_exactly(item[key])) for key in item} if type(item) is dict else set()
 
 
 def _same(old: Any, new: Any) -> bool:

@@ -35,6 +35,7 @@ Schema = Mapping[str, Any]
 _ERRORS_SHOWN = 5
 _FLAGS = ("forgiving", "in_union")  # under a validator that runs first; under a union
 _UNITS = {"seconds": Unit("s"), "milliseconds": Unit("ms")}
+_BYTES: dict[str, Callable[[], Reader]] = {"utf8": TextBytes, "base64": scalars.Bytes, "hex": AsSent}
 _SCALARS: dict[str, Callable[[], Reader]] = {
     "any": AnyJson,
     "none": Null,
@@ -156,13 +157,13 @@ class _Translator:
     def _fields(self, schema: Schema, scope: dict[str, Any]) -> Reader:
         declared = schema.get("fields", schema.get("arguments_schema"))
         named = declared if isinstance(declared, dict) else {one["name"]: one for one in declared}
-        positional = schema["type"] in ("named-tuple", "arguments")
-        fields = {}
+        fields: dict[str, Field] = {}
         for name, one in named.items():
             field, *nested = self._field(name, one, scope)
             fields = {other.key: other for other in nested} | fields | {field.key: field}
         extra = schema.get("extra_behavior") or scope.get("extra_fields_behavior", "ignore")
-        record = Fields(dict, dict, positional=positional, forbid_unknown=positional)
+        record = Fields(dict, dict)
+        record.positional = record.forbid_unknown = schema["type"] in ("named-tuple", "arguments")
         record.wants_unknown = extra != "ignore" or any(map(scope.get, _FLAGS))
         record.define(list(fields.values()))
         return record
@@ -198,9 +199,7 @@ def _scalar(schema: Schema, scope: dict[str, Any]) -> Reader | None:
         case "enum":
             return scalars.Member(schema["cls"])
         case "bytes":
-            return {"utf8": TextBytes, "base64": scalars.Bytes, "hex": AsSent}[
-                scope.get("val_json_bytes", "utf8")
-            ]()
+            return _BYTES[scope.get("val_json_bytes", "utf8")]()
     if kind not in _SCALARS:
         return None
     if scope.get("unit"):

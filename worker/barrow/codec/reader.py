@@ -51,7 +51,7 @@ class Reader:
         return self.ranks.get(type(value), UNRANKED)
 
     def matches(self, value: Any) -> int:
-        """How many of the value's keys name a field. It decides between the records of a union."""
+        """How many of the value's keys name a field. Below 0 if it lacks one, and lower for a wrong tag."""
         return 0
 
     def parts(self) -> "Iterable[Reader]":

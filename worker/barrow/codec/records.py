@@ -29,23 +29,19 @@ class Field:
 class Record(Reader):
     """Matches an object's keys to fields. `build` makes the value from a dict of the fields by name."""
 
-    def __init__(
-        self,
-        cls: type,
-        build: Callable[[dict[str, Any]], Any],
-        *,
-        positional: bool = False,
-        forbid_unknown: bool = False,
-    ) -> None:
-        self.cls, self._build, self.positional, self.forbid_unknown = cls, build, positional, forbid_unknown
-        self.name, self.writes = "array" if positional else "object", (cls,)
+    def __init__(self, cls: type, build: Callable[[dict[str, Any]], Any]) -> None:
+        self.cls, self.build, self.writes = cls, build, (cls,)
+        self.positional = False  # it is written as an array
+        self.forbid_unknown = False
         self.tag: Field | None = None  # tells the Structs of a union apart
+        self.takes_fields_in_order = False  # `cls(*values)` does what `build` does
         self.seen: dict[str, Field | None] = {}  # the keys that producers have used
         self.define([])
 
     def define(self, fields: Sequence[Field]) -> None:
         """Apart from `__init__`, since a field's type may be the record itself."""
         self.fields = [self.tag, *fields] if self.tag else list(fields)
+        self.name = "array" if self.positional else "object"
         self._required = {field.name for field in self.fields if field.required}
         self._exact = {key: field for field in self.fields for key in field.other_keys}
         self._exact |= {field.key: field for field in self.fields}
@@ -87,7 +83,7 @@ class Record(Reader):
         if self.tag:
             values.pop(self.tag.name, None)
         try:
-            return self._build(values)
+            return self.build(values)
         except (ValueError, TypeError) as error:  # from `__post_init__`
             raise Refused(error) from None
 
@@ -109,8 +105,9 @@ class Record(Reader):
             return 0
         fields = {key: field for key in value if (field := self.field_for(key))}
         tags = [(one.reader, value[key]) for key, one in fields.items() if isinstance(one.reader, Choice)]
-        is_whole = self._required <= {field.name for field in fields.values()}
-        return len(fields) if is_whole and all(choice.allows(tag) for choice, tag in tags) else -1
+        if not all(choice.allows(tag) for choice, tag in tags):
+            return -2
+        return len(fields) if self._required <= {field.name for field in fields.values()} else -1
 
     def parts(self) -> Iterable[Reader]:
         return [field.reader for field in self.fields]

@@ -218,11 +218,14 @@ class Constrained(Wrapper):
 
     def __init__(self, inner: Reader, base: Any, metas: list[msgspec.Meta]) -> None:
         super().__init__(inner)
-        self._type = Annotated[(base, *metas)]
+        self.metas, self._type = metas, Annotated[base, *metas]
         msgspec.json.Decoder(self._type)  # raises TypeError if they do not suit the type
 
     def read(self, value: Any) -> Any:
-        return converted(self.inner.read(value), self._type)
+        return self.check(self.inner.read(value))
+
+    def check(self, value: Any) -> Any:
+        return converted(value, self._type)
 
 
 def converted(value: Any, kind: Any) -> Any:

@@ -1,0 +1,166 @@
+"""The types that `one_pass.py` decodes into, and the way from each to the declared type."""
+
+import typing
+from collections.abc import Callable
+from functools import partial, reduce
+from operator import or_
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import UNSET, Raw
+from msgspec.structs import asdict, astuple
+
+from barrow.codec.containers import Array, Dict, Tuple, Union
+from barrow.codec.reader import Reader
+from barrow.codec.records import Field, Record
+from barrow.codec.scalars import Constrained
+from barrow.codec.syntax import parse
+
+Finish = Callable[[Any], Any]
+Keys = dict[str, Field | None]
+
+
+class Twin(NamedTuple):
+    kind: Any
+    finish: Finish | None = None  # None where the decoded value is already right
+
+
+class Twins:
+    def __init__(self, spelling: dict[Record, Keys]) -> None:
+        self._spelling = spelling
+        self._made: dict[Reader, Twin] = {}
+
+    def of(self, reader: Reader) -> Twin:
+        if reader not in self._made:
+            # The reader's own work, which also stands in where a type contains itself.
+            self._made[reader] = Twin(Raw, lambda raw: reader.read(parse(raw)))
+            self._made[reader] = self._strict(reader) or self._made[reader]
+        return self._made[reader]
+
+    def _strict(self, reader: Reader) -> Twin | None:
+        if isinstance(reader, Record) and not reader.positional:
+            return self._record(reader)
+        if not isinstance(reader, Record | Constrained | Array | Tuple | Dict | Union):
+            return None if reader.strict_type is None else Twin(reader.strict_type)
+        parts = [self.of(part) for part in reader.parts()]
+        match reader:
+            case Constrained():
+                return _constrained(reader, *parts)
+            case Array():
+                return _array(reader.cls, *parts)
+            case Dict():
+                return _dict(*parts)
+            case Union():
+                return _union(parts, reader.optional)
+            case Record():
+                names = [field.name for field in reader.fields]
+                return _row(parts, lambda items: reader.finish(dict(zip(names, items, strict=True))))
+        return _row(parts, tuple if any(part.finish for part in parts) else None)
+
+    def _record(self, record: Record) -> Twin:
+        declared: list[Any] = []
+        skipped: list[str] = []
+        steps, options = [], {}
+        for key, field in self._spelling[record].items():
+            if field is None:
+                skipped.append(name := f"_skipped_{len(skipped)}")
+                declared.append((name, Raw, msgspec.field(name=key, default=UNSET)))
+            elif field is record.tag:
+                options = {"tag": record.cls.__struct_config__.tag, "tag_field": self._tag_key(field)}  # type: ignore[attr-defined]
+            else:
+                kind, finish = self.of(field.reader)
+                default: Any = {} if field.required else {"default": UNSET}
+                if finish:
+                    steps.append((field.name, finish, field.default))
+                elif field.default:
+                    default = {"default_factory": field.default}
+                declared.append((field.name, kind, msgspec.field(name=key, **default)))
+        twin = msgspec.defstruct(
+            "Twin", declared, kw_only=True, gc=False, forbid_unknown_fields=True, **options
+        )
+        make = _maker(record, len(declared) - len(skipped), skipped)
+        return Twin(twin, partial(_finish_fields, steps, make) if steps else make)
+
+    def _tag_key(self, tag: Field) -> str:
+        """The members of a union must agree on it, though some have not been met."""
+        keys = (
+            key for keys in self._spelling.values() for key, one in keys.items() if one and one.key == tag.key
+        )
+        return next((key for key in keys if key != tag.key), tag.key)
+
+
+def _finish_fields(steps: list[Any], make: Finish, twin: Any) -> Any:
+    for name, finish, default in steps:
+        if (value := getattr(twin, name)) is not UNSET:
+            setattr(twin, name, finish(value))
+        elif default:
+            setattr(twin, name, default())
+    return make(twin)
+
+
+def _maker(record: Record, count: int, skipped: list[str]) -> Finish:
+    cls, build = record.cls, record.build
+    if record.takes_fields_in_order:
+        return lambda twin: cls(*astuple(twin)[:count])
+    without_default = [field.name for field in record.fields if not field.required and not field.default]
+    may_be_unset = [name for name in without_default if not record.tag or name != record.tag.name]
+
+    def make(twin: Any) -> Any:
+        values = asdict(twin)
+        for name in skipped:
+            del values[name]
+        for name in may_be_unset:
+            if values[name] is UNSET:
+                del values[name]
+        return build(values)
+
+    return make
+
+
+def _constrained(reader: Constrained, inner: Twin) -> Twin | None:
+    kind, finish = inner
+    if kind is Raw:
+        return None
+    if finish or typing.get_origin(kind) is Annotated:
+        return Twin(kind, lambda value: reader.check(finish(value) if finish else value))
+    return Twin(Annotated[kind, *reader.metas])
+
+
+def _array(cls: Any, item: Twin) -> Twin:
+    kind, finish = item
+    if finish:
+        return Twin(list[kind], lambda items: cls(map(finish, items)))  # type: ignore[valid-type]
+    return Twin(cls[kind, ...] if cls is tuple else cls[kind])
+
+
+def _row(items: list[Twin], make: Finish | None) -> Twin:
+    kind = tuple[*(item.kind for item in items)]  # type: ignore[misc,valid-type]
+    if make is None:
+        return Twin(kind)
+    steps = [item.finish for item in items]
+    return Twin(
+        kind, lambda row: make([step(it) if step else it for step, it in zip(steps, row, strict=True)])
+    )
+
+
+def _dict(key: Twin, value: Twin) -> Twin | None:
+    if key.finish:
+        return None
+    kind, finish = dict[key.kind, value.kind], value.finish  # type: ignore[name-defined]
+    return Twin(kind, finish and (lambda entries: {name: finish(item) for name, item in entries.items()}))
+
+
+def _union(members: list[Twin], optional: bool) -> Twin | None:
+    if any(member.kind is Raw for member in members):
+        return None
+    kinds = [member.kind for member in members] + ([None] if optional else [])
+    kind = reduce(or_, kinds)
+    steps = {_class_of(member.kind): member.finish for member in members if member.finish}
+    if not steps:
+        return Twin(kind)
+    return Twin(kind, lambda value: step(value) if (step := steps.get(type(value))) else value)
+
+
+def _class_of(kind: Any) -> Any:
+    origin = typing.get_origin(kind)
+    return _class_of(typing.get_args(kind)[0]) if origin is Annotated else origin or kind
