@@ -20,7 +20,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from barrow import BadMessage, Codec, Unit
-from barrow.pipelines.reports.message import ReportMessage
+from barrow.pipelines.reports.message import ReportCodec, ReportMessage
 from tests.support.manual import ROOT, blocks
 
 
@@ -361,10 +361,10 @@ def test_what_is_not_a_message_is_refused_by_name(body, name):
 
 @pytest.mark.parametrize("extra", ['"retry_count": null', '"RetryCount": ""', r'"Note": "\ud83d"'])
 def test_a_reports_message_survives_blanks_and_half_an_emoji_through_a_retry(extra):
-    codec, body = Codec(ReportMessage), f'{{"RecordId": 41, {extra}}}'.encode()
+    codec, body = ReportCodec(ReportMessage), f'{{"RecordId": 41, {extra}}}'.encode()
     message = codec.decode(body)
     assert (message.record_id, message.retry_count) == (41, 0)
-    assert codec.decode(codec.rewrite(body, message, {"retry_count": 1})).retry_count == 1
+    assert json.loads(codec.rewrite(body, message, {"retry_count": 1}))["RetryCount"] == 1
 
 
 def test_a_path_is_read_and_written():

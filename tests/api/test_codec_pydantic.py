@@ -155,6 +155,17 @@ def test_a_validator_that_passes_a_value_on_lets_no_misreading_through():
         read(Task, {"Wait": 5_000_000_000})
 
 
+def test_a_wrap_validator_gets_a_plain_form_and_may_still_catch_an_error():
+    def in_utc(value, handler):
+        try:
+            return handler(value).astimezone(UTC)
+        except pydantic.ValidationError:
+            return None
+
+    kind = Annotated[datetime, pydantic.WrapValidator(in_utc)]
+    assert read(list[kind], ["202603011230", "soon"]) == [datetime(2026, 3, 1, 12, 30, tzinfo=UTC), None]
+
+
 class Point(NamedTuple):
     x: int
     y: int = 0

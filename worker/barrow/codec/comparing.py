@@ -64,14 +64,10 @@ def field_names(cls: Any) -> Sequence[str]:
         return [field.name for field in dataclasses.fields(cls)]
     if hasattr(cls, "__attrs_attrs__"):
         return [field.name for field in cls.__attrs_attrs__]
-    return next(
-        (
-            list(getattr(cls, name))
-            for name in ("__struct_fields__", "_fields", "model_fields")
-            if hasattr(cls, name)
-        ),
-        [],
-    )
+    for listing in "__struct_fields__", "_fields", "model_fields":
+        if hasattr(cls, listing):
+            return list(getattr(cls, listing))
+    return []
 
 
 def _fields(value: Any) -> Mapping[Any, Any] | None:

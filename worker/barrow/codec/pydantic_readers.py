@@ -2,9 +2,10 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from datetime import datetime, timedelta, timezone
-from typing import Any, ClassVar
+from types import SimpleNamespace
+from typing import Any, ClassVar, NoReturn
 
 from msgspec import Raw
 
@@ -110,9 +111,12 @@ class Forgiving(Wrapper):
 class Prevalidated(Forgiving):
     """A `before` or `wrap` validator gets a number or a string as it was sent, if it converts it."""
 
-    def __init__(self, inner: Reader, call: Callable[[Any], Any]) -> None:
+    def __init__(self, inner: Reader, schema: Mapping[str, Any]) -> None:
         super().__init__(inner)
-        self._call = call
+        self._validator = schema["function"]["function"]
+        self._more: list[object] = [_stop] if schema["type"] == "function-wrap" else []
+        if schema["function"]["type"] == "with-info":
+            self._more.append(SimpleNamespace(config={}, context=None, data={}, field_name=None, mode="json"))
 
     def read(self, value: Any) -> Any:
         return value if type(value) not in (dict, list) and self._converts(value) else super().read(value)
@@ -120,7 +124,17 @@ class Prevalidated(Forgiving):
     def _converts(self, value: Any) -> bool:
         sent = scalars.Anything().read(value)
         try:
-            result = self._call(sent)
+            result = self._validator(sent, *self._more)
+        except _PassedOn as passed:
+            result = passed.args[0]
         except Exception:  # Pydantic will call it again, properly, and report that
             return True
         return type(result) is not type(sent) or str(result).strip() != str(sent).strip()
+
+
+class _PassedOn(BaseException):
+    """Ends a `wrap` validator at the moment it calls its handler."""
+
+
+def _stop(value: Any) -> NoReturn:
+    raise _PassedOn(value)

@@ -4,7 +4,6 @@ The readers come from Pydantic's core schema, where aliases, generics and settin
 """
 
 from collections.abc import Callable, Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import pydantic
@@ -107,7 +106,7 @@ class _Translator:
             case "definition-ref":
                 return self._referenced(schema["schema_ref"], scope)
             case "function-before" | "function-wrap":
-                return Prevalidated(part("schema", forgiving=True), _caller(schema))
+                return Prevalidated(part("schema", forgiving=True), schema)
             case "function-after" if _decodes_base64(schema):
                 return scalars.Bytes()
             case "default" if schema.get("on_error", "raise") != "raise":
@@ -210,14 +209,6 @@ def _scalar(schema: Schema, scope: dict[str, Any]) -> Reader | None:
 
 def _duration_unit(config: Schema) -> str:
     return "seconds" if config.get("ser_json_timedelta") == "float" else config.get("val_temporal_unit", "")
-
-
-def _caller(schema: Schema) -> Callable[[Any], Any]:
-    """Calls a validator by itself: with a handler that changes nothing, and no other field."""
-    handler = [lambda value: value] if schema["type"] == "function-wrap" else []
-    context = SimpleNamespace(config={}, context=None, data={}, field_name=None, mode="json")
-    info = [context] if schema["function"]["type"] == "with-info" else []
-    return lambda value: schema["function"]["function"](value, *handler, *info)
 
 
 def _decodes_base64(schema: Schema) -> bool:

@@ -6,7 +6,10 @@ from typing import Any, ClassVar, Self
 
 from msgspec import Raw
 
+from barrow.codec.syntax import SURROGATE
+
 UNRANKED = 9
+NOT_UTF8 = "The text is not UTF-8"
 
 _KINDS = {NoneType: "null", list: "array", dict: "object", Raw: "float"}
 
@@ -58,6 +61,8 @@ class Reader:
         return ()
 
     def mismatch(self, value: Any) -> Refused:
+        if type(value) is str and SURROGATE.search(value):
+            return Refused(NOT_UTF8)
         return Refused(f"Expected `{self.name}`, got `{_KINDS.get(type(value), type(value).__name__)}`")
 
 

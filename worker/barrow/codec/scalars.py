@@ -14,10 +14,9 @@ from uuid import UUID
 import msgspec
 from msgspec import Raw
 
-from barrow.codec.reader import UNRANKED, Ambiguous, Reader, Refused, Wrapper, shown
+from barrow.codec.reader import NOT_UTF8, UNRANKED, Ambiguous, Reader, Refused, Wrapper, shown
 from barrow.codec.syntax import SURROGATE, digits_of, dump, fold
 
-_NOT_UTF8 = "The text is not UTF-8"
 _NOT_FINITE = {sign + word for sign in ("", "+", "-") for word in ("nan", "inf", "infinity")}
 _BOOLS = {"true": True, "false": False, "1": True, "0": False}
 _MOST_DIGITS = 4000
@@ -80,7 +79,7 @@ class Str(Reader):
     def read(self, value: Any) -> str:
         if type(value) is str:
             if not value.isascii() and SURROGATE.search(value):
-                raise Refused(_NOT_UTF8)
+                raise Refused(NOT_UTF8)
             return value
         if (digits := digits_of(value)) is None:
             raise self.mismatch(value)
@@ -234,14 +233,14 @@ def converted(value: Any, kind: Any) -> Any:
     except msgspec.ValidationError as error:
         raise Refused(error) from None
     except UnicodeEncodeError:
-        raise Refused(_NOT_UTF8) from None
+        raise Refused(NOT_UTF8) from None
 
 
 def dumped(value: Any) -> bytes:
     try:
         return dump(value)
     except UnicodeEncodeError:
-        raise Refused(_NOT_UTF8) from None
+        raise Refused(NOT_UTF8) from None
 
 
 def _finite(digits: str) -> float:

@@ -5,6 +5,7 @@ A tree is made of dicts, lists, strings, ints, bools and None. Any other number 
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -65,11 +66,13 @@ def parse_nested(text: str, *, keep_surrogates: bool = False) -> Any:
 
 def dump_exactly(tree: Any) -> bytes:
     """Like `dump`, for a tree that may hold surrogates."""
+    with suppress(UnicodeEncodeError):
+        return dump(tree)
     if isinstance(tree, dict):
         return b"{%b}" % b",".join(b"%b:%b" % (dump_exactly(key), dump_exactly(tree[key])) for key in tree)
     if isinstance(tree, list):
         return b"[%b]" % b",".join(map(dump_exactly, tree))
-    return json.dumps(tree).encode() if isinstance(tree, str) and SURROGATE.search(tree) else dump(tree)
+    return json.dumps(tree).encode()
 
 
 def digits_of(value: Any) -> str | None:

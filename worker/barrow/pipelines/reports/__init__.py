@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 import barrow
 from barrow.config import Settings
 from barrow.pipelines.reports.handlers import InProcess, OverHttp
-from barrow.pipelines.reports.message import ReportMessage, messages_for
+from barrow.pipelines.reports.message import ReportCodec, ReportMessage, messages_for
 from barrow_domain.reports import sweep
 from barrow_domain.reports.tables import OWN_TABLES, tables
 
@@ -71,6 +71,7 @@ def _build(settings: Settings) -> barrow.Pipeline[ReportMessage]:
         size = 1 if settings.report_generator else max(1, settings.report_concurrency // 2)
         options |= {"prefetch": handler.prefetch, "after_commit": handler.after_commit}
         reports = barrow.batched(source, size=size, **options)(handler.generate)
+    reports.codec = ReportCodec(ReportMessage)
     return reports
 
 

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import msgspec
 
+import barrow
+from barrow.codec.syntax import dump_exactly, fold, parse
 from barrow_domain.reports.definitions import Id
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -26,6 +28,17 @@ class ReportMessage(msgspec.Struct, rename="pascal", dict=True):
 
     def log_fields(self) -> dict[str, Any]:
         return {"RecordId": self.record_id, "RetryCount": self.retry_count}
+
+
+class ReportCodec(barrow.Codec[ReportMessage]):
+    def rewrite(self, body: bytes, message: Any, changes: Mapping[str, object]) -> bytes:
+        """The known fields get their own names, in whatever case they came: .NET reads the dead list."""
+        body = super().rewrite(body, message, changes)
+        ours, theirs = parse(self.encode(self.decode(body))), parse(body, keep_surrogates=True)
+        if not isinstance(theirs, dict) or fold("RecordId") not in map(fold, theirs):
+            return body  # it is in an envelope
+        known = set(map(fold, ours))
+        return dump_exactly(ours | {key: value for key, value in theirs.items() if fold(key) not in known})
 
 
 def messages_for(generations: Mapping[int, int]) -> list[ReportMessage]:
