@@ -93,7 +93,7 @@ async def test_a_message_can_count_its_own_attempts_and_keeps_unknown_fields():
     failing.enqueue_bodies([b'{"retryCount":2,"Trace":638765432109876543.10}'])
     await run_until_idle(failing, timeout=70)
     (letter,) = failing.source.dead_letters()
-    assert (letter.body, letter.attempt) == (b'{"RetryCount":3,"Trace":638765432109876543.10}', 4)
+    assert (letter.body, letter.attempt) == (b'{"retryCount":3,"Trace":638765432109876543.10}', 4)
 
 
 async def test_a_broken_retry_policy_or_log_hook_harms_only_its_job():

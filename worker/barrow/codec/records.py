@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from barrow.codec.containers import Union, as_array, as_object, decoded, is_keyed_list
-from barrow.codec.reader import UNRANKED, Reader, Refused, is_blank, shown
+from barrow.codec.reader import NOT_UTF8, UNRANKED, Reader, Refused, is_blank, shown
 from barrow.codec.scalars import Choice
-from barrow.codec.syntax import dump_exactly, fold
+from barrow.codec.syntax import SURROGATE, dump_exactly, fold
 
 _MOST_KEYS = 64  # remembered beyond the fields' own, since a producer may have any number
 
@@ -113,6 +113,8 @@ class Record(Reader):
         return [field.reader for field in self.fields]
 
     def _members(self, value: Any) -> dict[str, Any]:
+        if value == [] and self._required and not self.positional:
+            raise self.mismatch(value)
         if not self.positional or value is None or (type(value) is dict and not is_keyed_list(value)):
             return as_object(self, value)
         items = as_array(self, value)
@@ -123,6 +125,8 @@ class Record(Reader):
     def _look_up(self, key: str, members: dict[str, Any]) -> Field | None:
         if key in self.seen:
             return None
+        if SURROGATE.search(key):  # it may be a field's name in another encoding
+            raise Refused(NOT_UTF8)
         field = self.field_for(key)
         if field is None and (fields := self._folded.get(fold(key))):
             if any(one.key not in members for one in fields):
