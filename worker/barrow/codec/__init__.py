@@ -17,9 +17,9 @@ from barrow.codec.envelopes import read_payload
 from barrow.codec.hints import TEXT_CLASSES, reader_for
 from barrow.codec.one_pass import OnePass
 from barrow.codec.patching import Patcher
-from barrow.codec.reader import Refused, walk
+from barrow.codec.reader import NOT_UTF8, Refused, walk
 from barrow.codec.records import replaced
-from barrow.codec.syntax import NotJson, dump_exactly, parse
+from barrow.codec.syntax import NotJson, bad_byte, dump_exactly, parse
 from barrow.codec.units import Unit as Unit
 from barrow.errors import BadMessage
 
@@ -49,7 +49,7 @@ class Codec(Generic[M]):
         try:
             return self._one_pass.read(body.removeprefix(BOM_UTF8))  # type: ignore[no-any-return]
         except (Refused, NotJson, RecursionError) as error:
-            raise BadMessage(_explain(error)) from None
+            raise BadMessage(_explain(error).replace(NOT_UTF8, bad_byte(body) or NOT_UTF8)) from None
 
     def convert(self, values: Mapping[str, object]) -> M:
         """Read what was already parsed, such as a query string or a TOML file, by the same rules."""
@@ -71,7 +71,7 @@ class Codec(Generic[M]):
         """`body` with `changes` and with what has changed in the message. The rest stays as it was sent."""
         message = replaced(message, changes)
         old, new = parse(self._dump(self.decode(body))), parse(self._dump(message))
-        sent = parse(body.strip() or b"null", keep_surrogates=True)
+        sent = parse(body if body.strip() else b"null", keep_surrogates=True)
         return self._checked(dump_exactly(Patcher(self._reader).message(sent, old, new)), message)
 
     def _read(self, body: bytes) -> Any:

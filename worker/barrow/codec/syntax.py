@@ -53,7 +53,7 @@ def parse(body: bytes | Raw, *, keep_surrogates: bool = False) -> Any:
             text = _ESCAPE.sub(lambda found: r"\ufffd" if found["lone"] else found[0], text)
         return _parse_tolerant(text)
     except ValueError as error:
-        raise NotJson(_bad_byte(body) or (error if body else "the message is empty")) from None
+        raise NotJson(bad_byte(body) or (error if body else "the message is empty")) from None
 
 
 def parse_nested(text: str, *, keep_surrogates: bool = False) -> Any:
@@ -84,7 +84,7 @@ def digits_of(value: Any) -> str | None:
     return value.strip() if type(value) is str and NUMBER.fullmatch(value.strip()) else None
 
 
-def _bad_byte(body: bytes) -> str | None:
+def bad_byte(body: bytes) -> str | None:
     try:
         body.decode()
     except UnicodeDecodeError as error:
