@@ -25,6 +25,7 @@ class Case:
     workers: int = 1
     tenants: int = 0
     users_generator: bool = False  # makes the reports, in place of the default one
+    pydantic: bool = False  # each message is an order, which the side parses into a Pydantic model
     asynq: bool = False  # barrow's queues are Asynq's, not lists
 
     @property

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -40,23 +40,27 @@ class Side:
 
 def install_barrow() -> None:
     """As users have it. Beside the development tools it is larger, since its libraries import those."""
+    packages = ["--editable", f"{HERE.parent}[sqs]", "pydantic"]
 
     def installer(folder: Path, pins: Path) -> None:
-        _pip_install(folder, "--constraint", str(pins), "--editable", f"{HERE.parent}[sqs]")
+        _pip_install(folder, "--constraint", str(pins), *packages)
 
-    _keep_installed("barrow", HERE.parent / "constraints.txt", installer)
+    _keep_installed("barrow", HERE.parent / "constraints.txt", installer, packages)
     os.environ["PATH"] = os.pathsep.join([str(ENVIRONMENTS / "barrow" / "bin"), os.environ["PATH"]])
 
 
-def _keep_installed(name: str, pins: Path, installer: Callable[[Path, Path], None]) -> None:
+def _keep_installed(
+    name: str, pins: Path, installer: Callable[[Path, Path], None], packages: Sequence[str] = ()
+) -> None:
+    """Installs again when the pins or the packages have changed."""
     folder = ENVIRONMENTS / name
-    installed = folder / pins.name
-    if not installed.exists() or installed.read_text() != pins.read_text():
+    installed, wanted = folder / pins.name, pins.read_text() + " ".join(packages)
+    if not installed.exists() or installed.read_text() != wanted:
         print(f"Installing {name}", file=sys.stderr)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         installer(folder, pins)
-        shutil.copy(pins, installed)
+        installed.write_text(wanted)
 
 
 def _pip_install(folder: Path, *arguments: str) -> None:
@@ -135,9 +139,9 @@ BULLMQ = Side(
 TASKIQ = _python_peer(
     "Taskiq",
     lambda case: (
-        f"taskiq worker MODULE:broker --workers 1 --log-level WARNING --no-parse --ack-type when_executed"
+        f"taskiq worker MODULE:broker --workers 1 --log-level WARNING --ack-type when_executed"
         f" --max-async-tasks {case.concurrency} --max-prefetch {case.concurrency}"
-        f" --max-threadpool-threads {case.concurrency}"
+        f" --max-threadpool-threads {case.concurrency} {'' if case.pydantic else '--no-parse'}"
     ),
     _unsettled_in_taskiq,
     usual_concurrency=32,

@@ -11,11 +11,19 @@ import barrow
 from benchmarks.programs import workload
 from benchmarks.programs.workload import CASE, QUEUES, Message, ran
 
+if CASE.pydantic:  # the other cases' memory and start-up are those of a worker without Pydantic
+    from benchmarks.programs import orders
+
 
 class Order(msgspec.Struct):
     number: int
     sent: float
     payload: str
+
+
+async def takes_a_model(job: "barrow.Job[orders.Order]") -> None:
+    orders.handle(job.message)
+    await trio.sleep(CASE.handler_seconds)
 
 
 async def awaits(job: barrow.Job[Order]) -> None:
@@ -37,11 +45,13 @@ async def notes_its_wait(job: barrow.Job[Order]) -> None:
     workload.picked_up(job.message.number, job.message.sent)
 
 
-def _pipeline(queue: str) -> "barrow.Pipeline[Order]":
+def _pipeline(queue: str) -> "barrow.Pipeline[Any]":
     source = barrow.Asynq(queue, "order", retry_delays=[0]) if CASE.asynq else barrow.RedisList(queue)
     options: dict[str, Any] = {"retry": barrow.Backoff(0)} if CASE.failure_percent else {}
     if CASE.access:
         return _writing_pipeline(source, options)
+    if CASE.pydantic:
+        return barrow.pipeline(source, concurrency=CASE.concurrency, **options)(takes_a_model)
     handlers: dict[str, Any] = {"return": returns, "plain": plain, "pickup": notes_its_wait}
     return barrow.pipeline(source, concurrency=CASE.concurrency, **options)(handlers.get(CASE.work, awaits))
 
@@ -72,12 +82,16 @@ pipelines = {queue: _pipeline(queue) for queue in QUEUES}
 globals().update(pipelines)
 
 
+def _typed(message: Message) -> object:
+    return orders.make(message[0]) if CASE.pydantic else Order(*message)
+
+
 async def send_one(queue: str, message: Message) -> None:
-    pipelines[queue].enqueue(Order(*message))
+    pipelines[queue].enqueue(_typed(message))
 
 
 async def send_many(queue: str, messages: list[Message]) -> None:
-    pipelines[queue].enqueue_many([Order(*message) for message in messages])
+    pipelines[queue].enqueue_many([_typed(message) for message in messages])
 
 
 if __name__ == "__main__":

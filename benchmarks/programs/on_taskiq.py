@@ -9,7 +9,7 @@ from taskiq import SimpleRetryMiddleware, TaskiqEvents
 from taskiq.serializers import ORJSONSerializer
 from taskiq_redis import RedisStreamBroker
 
-from benchmarks.programs import drivers, recharges, workload
+from benchmarks.programs import drivers, orders, recharges, workload
 from benchmarks.programs.workload import CASE, DATABASE_URL, QUEUES, STATEMENT, Message, ran
 
 broker = RedisStreamBroker(
@@ -47,7 +47,14 @@ def _with_sqlalchemy() -> Callable[..., Any]:
     return on_loop
 
 
+async def takes_a_model(order: orders.Order) -> None:
+    orders.handle(order)
+    await asyncio.sleep(CASE.handler_seconds)
+
+
 def _handler() -> Callable[..., Any]:
+    if CASE.pydantic:
+        return takes_a_model
     if CASE.work == "commission":
         return recharges.bare_handler() if CASE.access == "driver" else recharges.same_handler()
     if CASE.access == "driver":
@@ -62,7 +69,8 @@ tasks = {queue: broker.register_task(handler, task_name=queue, queue_name=queue)
 
 
 async def send_one(queue: str, message: Message) -> None:
-    await tasks[queue].kiq(*message)
+    arguments = [orders.make(message[0])] if CASE.pydantic else message
+    await tasks[queue].kiq(*arguments)
 
 
 async def send_many(queue: str, messages: list[Message]) -> None:

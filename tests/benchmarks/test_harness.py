@@ -47,6 +47,7 @@ def results(figure, ours, quick_peer, slow_peer):
     ("side", "case"),
     [
         (BARROW, Case("await", jobs=500, concurrency=16, failure_percent=10, queues=3, workers=2)),
+        (BARROW, Case("await", jobs=500, concurrency=16, pydantic=True)),
         (BARROW, Case("insert", "batched", jobs=500, concurrency=50, added_latency_seconds=0.001)),
         (BARROW, Case("update", "transactional", jobs=250, concurrency=16)),
         (BARROW_REPORTS, Case("report", jobs=20, concurrency=2)),
