@@ -18,6 +18,7 @@ import msgspec
 import pydantic
 import pytest
 
+import barrow
 from barrow import BadMessage, Codec
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "serializers"
@@ -395,6 +396,25 @@ def test_a_message_is_read_as_its_producer_meant_it(body, kind, expected):
 def test_a_message_whose_meaning_is_unclear_is_refused_with_the_cause(body, kind, refusal):
     with pytest.raises(BadMessage, match=refusal.cause):
         Codec(kind).decode(body)
+
+
+@pytest.mark.parametrize("library", [MSGSPEC, PYDANTIC], ids=lambda library: library.name)
+@pytest.mark.parametrize(
+    ("language", "name", "unit", "expected"),
+    [
+        ("go", "epoch-nanoseconds", "ns", MOMENT),
+        ("go", "duration", "ns", timedelta(seconds=5)),
+        ("go", "duration-negative", "ns", timedelta(seconds=-5)),
+        ("java", "epoch-milliseconds-1985", "ms", datetime(1985, 6, 15, tzinfo=UTC)),
+        ("java", "joda-duration", "ms", timedelta(hours=1)),
+        ("node", "duration-milliseconds", "ms", timedelta(days=1)),
+    ],
+)
+def test_an_unclear_number_is_read_once_its_field_says_the_unit(library, language, name, unit, expected):
+    class Message(library.Record):
+        value: Annotated[type(expected), barrow.Unit(unit)]
+
+    assert Codec(Message).decode(BODIES[language, name]).value == expected
 
 
 def test_every_case_that_a_serializer_wrote_is_read():
