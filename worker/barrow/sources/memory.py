@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 import os
 import socket
 import uuid
@@ -20,7 +21,7 @@ from barrow.engine.jobs import Claim
 from barrow.engine.outcomes import Cancelled, Dead, Outcome, Released, Retry, Withdrawn
 from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, JobInfo, WorkerInfo
 
-_POLL_SECONDS = 0.25  # for what threads send, since they cannot ring
+_POLL_SECONDS = 0.25  # for what is sent from a thread that the loop did not start
 
 
 class _Entry(Struct, frozen=True):
@@ -52,8 +53,14 @@ class Memory:
         return []
 
     def send(self, bodies: Sequence[bytes], delay: float = 0, ids: Sequence[str] | None = None) -> None:
-        for job_id, body in zip(ids or [uuid.uuid4().hex for _ in bodies], bodies, strict=True):
-            self.add(_Entry(job_id, body), delay)
+        def add_all() -> None:
+            for job_id, body in zip(ids or [uuid.uuid4().hex for _ in bodies], bodies, strict=True):
+                self.add(_Entry(job_id, body), delay)
+
+        try:
+            anyio.from_thread.run_sync(add_all)  # only the loop knows the time, and can wake a worker
+        except (anyio.NoEventLoopError, anyio.RunFinishedError):
+            add_all()
 
     def counts(self) -> Counts:
         running = sum(map(len, self.claims.values()))
@@ -124,8 +131,11 @@ class Memory:
             anyio.current_time()
             self.changed.ring()
 
+    def next_due(self) -> float:
+        return self.delayed[0][0] if self.delayed else math.inf
+
     def promote(self) -> None:
-        while self.delayed and self.delayed[0][0] <= self.now():
+        while self.next_due() <= self.now():
             self.waiting.append(heapq.heappop(self.delayed)[2])
 
     def dismiss(self, worker: str, *, crashed: bool) -> None:
@@ -146,9 +156,11 @@ class MemoryConsumer:
         queue = self._queue
         await anyio.lowlevel.checkpoint()
         self._join()
-        next_due = queue.delayed[0][0] if queue.delayed else float("inf")
+        next_due = queue.next_due()
         with anyio.CancelScope(deadline=min(queue.now() + _POLL_SECONDS, next_due)):
-            await queue.changed.until(lambda: queue.waiting and not queue.paused)
+            await queue.changed.until(
+                lambda: (queue.waiting and not queue.paused) or queue.next_due() < next_due
+            )
         queue.promote()
         claims: list[Claim] = []
         while queue.waiting and not queue.paused and len(claims) < limit and self._name in queue.claims:

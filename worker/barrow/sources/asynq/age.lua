@@ -1,5 +1,5 @@
 -- ARGV: type
--- Returns the milliseconds that the next task has waited, or nil. One that was handed back has no time on it.
+-- Returns the milliseconds that the next task has waited, or nil. One that a Go server handed back has no time on it.
 local ids = redis.call('ZRANGE', lane_key(ARGV[1]), 0, 99)
 local next_up = redis.call('LRANGE', pending, -1000, -1)
 for at = #next_up, 1, -1 do ids[#ids + 1] = next_up[at] end

@@ -10,7 +10,7 @@ import msgspec
 import structlog
 
 from barrow.codec import MAX_MESSAGE_BYTES
-from barrow.engine.jobs import Claim
+from barrow.engine.jobs import NO_HEADERS, Claim
 from barrow.engine.outcomes import DONE, Dead, Outcome, TimedOut, decide
 from barrow.engine.threads import in_thread
 from barrow.errors import BarrowError
@@ -30,16 +30,18 @@ from barrow.sources.asynq.tasks import (
     today,
     unix_seconds,
 )
-from barrow.sources.asynq.wire import TaskMessage, read_task
+from barrow.sources.asynq.wire import HEADERS_TAG, TaskMessage, read_headers, read_task
 from barrow.sources.leases.consumer import LeasedConsumer, Membership, Outcomes
 
 log = structlog.get_logger()
 
 
 class AsynqConsumer(LeasedConsumer):
-    def __init__(self, queue: str, kind: str, retry_delays: Sequence[float]) -> None:
+    def __init__(self, queue: str, kind: str, retry_delays: Sequence[float], track: bool) -> None:
         key = key_of(queue)
-        super().__init__(script, key, inlet=f"{key}pending", kind=kind)
+        super().__init__(
+            script, key, own=f"{key}barrow:", inlet=f"{key}pending", kind=kind, options=[int(track)]
+        )
         self._queue = queue
         self._retries = lru_cache(64)(partial(Retries, delays=retry_delays))
         self._presence = Presence(queue)
@@ -87,6 +89,7 @@ class AsynqConsumer(LeasedConsumer):
                 timeout,
                 policy,
                 unix_seconds(since),
+                read_headers(task) if HEADERS_TAG in msg else NO_HEADERS,
                 msg=msg,
                 leaves_nothing=not (task.retention or task.unique_key),
                 claimed_at=now,

@@ -3,7 +3,7 @@
 -- ARGV: queue name, delay, seconds of uniqueness, '1' if each id is also its job's id,
 --   and then four for each task: id, msg, its lock or '', its digest or '' if it is not to be tracked
 local delay, named = tonumber(ARGV[2]), ARGV[4] == '1'
-local due, since, ready = due_in(delay), nanos(), {}
+local due, since, ready = due_second(delay), nanos(), {}
 check_keys()
 redis.call('SADD', 'asynq:queues', ARGV[1]) -- a Redis that is full refuses this, and so the whole script
 
@@ -16,7 +16,7 @@ for at = 5, #ARGV, 4 do
     and (lock == '' or redis.call('SET', lock, id, 'NX', 'EX', due - seconds + ARGV[3])) then
     if delay > 0 then
       redis.call('HSET', key, 'msg', msg, 'state', 'scheduled')
-      redis.call('ZADD', scheduled, due, id)
+      delay_task(scheduled, id, delay)
     else
       redis.call('HSET', key, 'msg', msg, 'state', 'pending', 'pending_since', since)
       ready[#ready + 1] = id
@@ -30,3 +30,4 @@ for at = 5, #ARGV, 4 do
   end
 end
 call_with('LPUSH', pending, ready)
+if delay > 0 then wake_by(due_ms(millis, delay)) end

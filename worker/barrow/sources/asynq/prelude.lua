@@ -1,6 +1,7 @@
 local clock = redis.call('TIME')
 local seconds = tonumber(clock[1])
 local micros = seconds * 1e6 + clock[2]
+local millis = math.floor(micros / 1000)
 
 -- Rises with each call, to keep an order within one script.
 local function next_micros()
@@ -10,15 +11,23 @@ end
 
 local function nanos() return string.format('%s%06d000', clock[1], clock[2]) end
 
--- Rounded up, so that nothing runs early.
-local function due_in(delay)
-  return tonumber(delay) > 0 and math.ceil(micros / 1e6 + delay) or seconds
+-- Asynq's score for the end of a delay. Rounded up, so that a Go server runs nothing early either.
+local function due_second(delay)
+  return tonumber(delay) > 0 and math.ceil(due_ms(millis, delay) / 1000) or seconds
+end
+
+-- Put a task in `scheduled` or `retry`. Returns the millisecond when it is due.
+local function delay_task(key, id, delay)
+  local due = due_ms(millis, delay)
+  redis.call('ZADD', key, due_second(delay), id)
+  if due > millis then redis.call('ZADD', exact, due, id) end
+  return due
 end
 
 -- Redis does not undo a script that fails, so a key of the wrong type has to stop it before it moves a task.
 local function check_keys()
   for _, key in ipairs({pending, active}) do redis.call('LLEN', key) end
-  for _, key in ipairs({leases, scheduled, retry, archived, completed}) do redis.call('ZCARD', key) end
+  for _, key in ipairs({leases, scheduled, retry, archived, completed, exact}) do redis.call('ZCARD', key) end
   redis.call('HLEN', tracked)
 end
 
@@ -40,7 +49,7 @@ local function first_pending(stamp, since)
   return text and #text == 19 and string.find(text, '^%d+$') and text or nil
 end
 
--- Keep that time, before a move that overwrites pending_since.
+-- Keep that time, before a move after which pending_since may be erased or overwritten.
 local function stamp(id)
   local found = fields_of(id, 'barrow_since', 'pending_since')
   local since = first_pending(found[1], found[2])
@@ -132,8 +141,54 @@ local function hand_back(id, kind, crashed)
   else
     redis.call('RPUSH', pending, id)
     set_fields(id, 'state', 'pending')
+    stamp(id)
   end
   if crashed == 1 then redis.pcall('HINCRBY', tasks .. id, 'barrow_crashes', 1) end
+end
+
+-- Take a bounded number of ids that are due out of a zset, and give each to `move`. True if more may be due.
+local function each_due(key, now, move)
+  local STEP = 500
+  local found, ids = redis.call('ZRANGEBYSCORE', key, '-inf', now, 'WITHSCORES', 'LIMIT', 0, STEP), {}
+  for at = 1, #found, 2 do
+    ids[#ids + 1] = found[at]
+    move(found[at], tonumber(found[at + 1]))
+  end
+  call_with('ZREM', key, ids)
+  return #ids == STEP
+end
+
+local function forward(id)
+  local group, lane = unpack(fields_of(id, 'group', 'barrow_lane'))
+  if lane then
+    redis.call('ZREM', lane_key(lane), id)
+    drop_fields(id, 'barrow_lane')
+    stamp(id)
+  end
+  if group and group ~= '' then
+    redis.call('ZADD', queue .. 'g:' .. group, seconds, id)
+    set_fields(id, 'state', 'aggregating')
+  else
+    redis.call('LPUSH', pending, id)
+    set_fields(id, 'state', 'pending', 'pending_since', nanos())
+  end
+end
+
+-- Unless Asynq's score has changed: another program may have run, deleted or delayed the task since.
+local function forward_exactly(id, due)
+  for _, key in ipairs({scheduled, retry}) do
+    if tonumber(redis.call('ZSCORE', key, id)) == math.ceil(due / 1000) then
+      forward(id)
+      return redis.call('ZREM', key, id)
+    end
+  end
+end
+
+-- Asynq's forwarder. True if more may be due.
+local function forward_due()
+  local more = each_due(exact, millis, forward_exactly)
+  more = each_due(scheduled, seconds, forward) or more
+  return each_due(retry, seconds, forward) or more
 end
 
 local function unlock(id)
@@ -226,11 +281,15 @@ end
 local function store_outcomes(first, ids, kind, day)
   local wanted = {}
   for at = first, #ARGV, 4 do wanted[#wanted + 1] = ids[ARGV[at]] or nil end
-  local released, processed, failed = as_set(release(wanted)), 0, 0
+  local released, processed, failed, soonest = as_set(release(wanted)), 0, 0, NEVER
   for at = first, #ARGV, 4 do
     local handle, outcome, msg, detail = unpack(ARGV, at, at + 3)
     local id = ids[handle]
     if id and released[id] then
+      if outcome ~= 'release' and outcome ~= 'done' then
+        stamp(id)
+        drop_fields(id, 'pending_since')
+      end
       if outcome == 'release' then
         hand_back(id, kind, 0)
       elseif outcome == 'done' then
@@ -250,7 +309,7 @@ local function store_outcomes(first, ids, kind, day)
         unfile(id)
         file(id, type_of(msg) or kind, next_micros())
       else
-        redis.call('ZADD', retry, due_in(detail), id)
+        soonest = math.min(soonest, delay_task(retry, id, detail))
         set_fields(id, 'state', 'retry', 'msg', msg)
       end
       if outcome ~= 'release' and outcome ~= 'postpone' then processed = processed + 1 end
@@ -259,6 +318,7 @@ local function store_outcomes(first, ids, kind, day)
   end
   count('processed', day, processed)
   count('failed', day, failed)
+  if soonest < NEVER then wake_by(soonest) end
 end
 
 -- Fence a worker, and put its claims next in line, in their order. Returns how many there were.

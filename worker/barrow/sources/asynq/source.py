@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from hashlib import md5
 
 from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, Identity, JobInfo, WorkerInfo
@@ -24,6 +24,7 @@ from barrow.sources.asynq.tasks import (
 )
 from barrow.sources.asynq.wire import TaskMessage, read_task
 from barrow.sources.redis import identity
+from barrow.sources.spans import in_seconds
 
 _SEND_STEP = 5_000
 
@@ -32,7 +33,8 @@ class Asynq:
     """The tasks of this `type` on an Asynq queue. Each task's own retry limit and timeout apply.
 
     `max_retry`, `timeout`, `retention` and `unique` go into the tasks that are enqueued here, as Go's options
-    of those names do. `retry_delays` replaces Asynq's delays, and its last one repeats. Times are seconds.
+    of those names do. `retry_delays` replaces Asynq's delays, and its last one repeats.
+    Each span of time is seconds or a `timedelta`.
     With `track`, `fates` can tell what became of a task that was enqueued in a transaction.
     """
 
@@ -46,25 +48,26 @@ class Asynq:
         type: str,
         *,
         max_retry: int = 25,
-        timeout: int = DEFAULT_TIMEOUT,
-        retention: int = 0,
-        unique: int = 0,
-        retry_delays: Sequence[float] = (),
+        timeout: int | timedelta = DEFAULT_TIMEOUT,
+        retention: int | timedelta = 0,
+        unique: int | timedelta = 0,
+        retry_delays: Sequence[float | timedelta] = (),
         track: bool = False,
     ) -> None:
         for option, name in {"queue": queue, "type": type}.items():
             if not isinstance(name, str) or not name.strip():
                 raise ConfigError(f"Asynq needs the name of a {option}, not {name!r}")
         if not isinstance(retry_delays, Sequence) or not all(
-            isinstance(delay, int | float) and 0 <= delay <= LONGEST_SECONDS for delay in retry_delays
+            isinstance(delay, int | float) and 0 <= delay <= LONGEST_SECONDS
+            for delay in map(in_seconds, retry_delays)
         ):
             raise ConfigError(f"Asynq: retry_delays is a list of seconds, not {retry_delays!r}")
         self.queue, self.type = queue, type
         self.max_retry = _whole("max_retry", max_retry, 0)
-        self.timeout = _whole("timeout", timeout, 1)
-        self.retention = _whole("retention", retention, 0)
-        self.unique = _whole("unique", unique, 0)
-        self.retry_delays = tuple(retry_delays)
+        self.timeout = _whole("timeout", in_seconds(timeout), 1)
+        self.retention = _whole("retention", in_seconds(retention), 0)
+        self.unique = _whole("unique", in_seconds(unique), 0)
+        self.retry_delays = tuple(map(in_seconds, retry_delays))
         self.track = track
         self._key = key_of(queue)
         self._inspection = Inspection(self._key, type)
@@ -145,7 +148,7 @@ class Asynq:
             server.set(flag, int(time.time()), nx=True) if paused else server.delete(flag)
 
     def consumer(self) -> Consumer:
-        return AsynqConsumer(self.queue, self.type, self.retry_delays)
+        return AsynqConsumer(self.queue, self.type, self.retry_delays, self.track)
 
     def _fields(self, task_id: str, body: bytes, track: bool) -> tuple[str, bytes, str, str]:
         lock = ""
@@ -164,7 +167,7 @@ class Asynq:
         return task_id, task.SerializeToString(), lock, self._inspection.digest(body) if track else ""
 
 
-def _whole(option: str, value: int, least: int) -> int:
+def _whole(option: str, value: float, least: int) -> int:
     if type(value) is not int or not least <= value <= MOST_RETRIES:
         raise ConfigError(f"Asynq: {option} is a whole number from {least} to 2**31 - 1, not {value!r}")
     return value

@@ -72,7 +72,8 @@ def unix_seconds(nanoseconds: bytes) -> float:
 
 
 def attempt_of(task: Task) -> int:
-    return max(task.retried, 0) + 1
+    retried = task.retried
+    return retried + 1 if retried > 0 else 1
 
 
 def seconds_allowed(task: Task, now: float) -> float:

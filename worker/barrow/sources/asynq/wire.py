@@ -1,13 +1,19 @@
 """Asynq's protobuf messages, declared here so that installing needs no protoc. Other fields pass through."""
 
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from types import MappingProxyType
 from typing import Any, Protocol
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
+HEADERS_TAG = 15 << 3 | 2  # a msg without this byte has none, which is far quicker to see than by the field
+
 _MESSAGES = {
     "Timestamp": {1: "int64 seconds", 2: "int32 nanos"},
     "Priority": {1: "string key", 2: "int32 value"},
+    "Header": {1: "bytes key", 2: "bytes value"},
     "Task": {
         1: "string type",
         2: "bytes payload",
@@ -22,6 +28,7 @@ _MESSAGES = {
         11: "int64 last_failed_at",
         12: "int64 retention",
         13: "int64 completed_at",
+        15: "repeated bytes headers",  # a map of strings, but one bad entry would then spoil the whole task
     },
     "Server": {
         1: "string host",
@@ -61,6 +68,7 @@ class Task(Protocol):
     last_failed_at: int
     retention: int
     completed_at: int
+    headers: Sequence[bytes]
 
     def SerializeToString(self) -> bytes: ...
 
@@ -91,3 +99,14 @@ def read_task(msg: bytes) -> Task | None:
     except DecodeError:
         return None
     return task if task.type else None
+
+
+def read_headers(task: Task) -> Mapping[str, str]:
+    """Bytes that are not UTF-8 are escaped, and an entry that cannot be read is left out."""
+    headers = {}
+    for entry in task.headers:
+        with suppress(DecodeError):
+            header = _classes["Header"].FromString(entry)
+            key, value = (text.decode(errors="backslashreplace") for text in (header.key, header.value))
+            headers[key] = value
+    return MappingProxyType(headers)

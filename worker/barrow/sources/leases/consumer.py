@@ -23,15 +23,17 @@ from barrow.engine.threads import in_thread, repeat_in_thread
 from barrow.errors import Unavailable
 from barrow.sources import redis
 from barrow.sources.leases.scripts import Scripts
-from barrow.sources.leases.waiting import call_on_arrival
+from barrow.sources.leases.waiting import Wait, first_to_end
 
 log = structlog.get_logger()
 
 Outcomes = Sequence[tuple[Claim, Outcome]]
 
 _BEATS_PER_LEASE = 6
-_PAUSED = 0
-_NOTHING: list[list[bytes]] = [[], []]
+_PAUSED = b"paused"
+_NOTHING = 0  # like any number from claim.lua
+_WAKE_SECONDS = 5  # a longer wait would only be slower to notice a broken connection
+_SHORTEST_WAIT_SECONDS = 0.005  # jobs that fall due close together share a claim
 
 
 @dataclass
@@ -50,13 +52,20 @@ class Membership:
 
 
 class LeasedConsumer(ABC):
-    """Messages of this `kind` arrive on the list `inlet`. A claim's receipt is its number."""
+    """Messages of this `kind` arrive on the list `inlet`. A claim's receipt is its number.
 
-    def __init__(self, script: Scripts, key: str, inlet: str, kind: str = "") -> None:
+    `own` is the prefix of that name in keys.lua. `options` end the arguments of claim.lua and promote.lua.
+    """
+
+    def __init__(
+        self, script: Scripts, key: str, own: str, inlet: str, kind: str = "", options: Sequence[object] = ()
+    ) -> None:
         self._script = script
         self._key = key
+        self._own = own
         self._inlet = inlet
         self._kind = kind
+        self._options = options
         self._lease_ms = round(setting("lease_seconds") * 1000)
         self._member: Membership | None = None
         self._joining = threading.Lock()
@@ -64,6 +73,9 @@ class LeasedConsumer(ABC):
         self._settling = threading.Lock()
         self._left = False
         self._fenced: set[bytes] = set()
+        # Redis cannot be told to end a wait, so one may stay open from one claim to the next.
+        self._arrival: Wait | None = None
+        self._wake: Wait | None = None
 
     async def receive(self, limit: int) -> list[Claim]:
         return await in_thread(self._receive, limit)
@@ -110,30 +122,38 @@ class LeasedConsumer(ABC):
     def _claim(self, limit: int) -> list[Claim]:
         with redis.reaching(key=self._key) as server:
             member = self._join(server)
-            arguments = (*member.standing, limit, MAX_MESSAGE_BYTES)
             await_replicas = redis.replication_barrier(server)
-            reply = self._script("claim")(server, self._key, *arguments)
-            if reply == _NOTHING:
-                reply = self._wait_and_claim(server, arguments)
-            if reply and reply != _NOTHING:
+            reply = self._claim_or_wait(server, member, limit)
+            if isinstance(reply, list):
                 await_replicas()  # a claim that is undone would give its message a second id
         if reply is None:
             member.lost = True
-            return []
-        if reply == _PAUSED:
+        elif reply == _PAUSED:
             time.sleep(redis.BLOCK_SECONDS)
-            return []
-        return self._read_claims(member, reply)
+        return self._read_claims(member, reply) if isinstance(reply, list) else []
 
-    def _wait_and_claim(self, server: Any, arguments: tuple[Any, ...]) -> Any:
-        claim = ("EVALSHA", self._script("claim").sha, 1, self._key, *arguments)
-        try:
-            reply, refusal = call_on_arrival(server, self._inlet, *claim)
-        except NoScriptError:
-            return _NOTHING
-        if refusal and reply == _NOTHING:
-            raise refusal
+    def _claim_or_wait(self, server: Redis, member: Membership, limit: int) -> Any:
+        """The reply of claim.lua. Redis runs it when a message arrives, and the worker when a job is due."""
+        claim, earlier = self._script("claim"), self._arrival
+        while isinstance(reply := claim(server, self._key, *self._claim_arguments(member, limit)), int):
+            # If this worker claims something first, the claim behind the wait must do nothing.
+            behind = ("EVALSHA", claim.sha, 1, self._key, *self._claim_arguments(member, limit, resend=False))
+            self._arrival = self._arrival or Wait(server, self._inlet, redis.BLOCK_SECONDS, *behind)
+            self._wake = self._wake or Wait(server, f"{self._own}wake:{member.name}", _WAKE_SECONDS)
+            ended = first_to_end([self._arrival, self._wake], max(reply / 1000, _SHORTEST_WAIT_SECONDS))
+            if ended is self._arrival:
+                self._arrival = None
+                if ended is not earlier:
+                    return _reply_after(ended)
+                ended.discard()
+                return _NOTHING
+            if ended:
+                self._wake = None
+                ended.discard()
         return reply
+
+    def _claim_arguments(self, member: Membership, limit: int, resend: bool = True) -> tuple[object, ...]:
+        return *member.standing, limit, MAX_MESSAGE_BYTES, int(resend), *self._options
 
     def _settle(self, outcomes: Outcomes, room: int = 0) -> list[Claim]:
         member = self._member
@@ -143,7 +163,7 @@ class LeasedConsumer(ABC):
         with self._settling, redis.reaching(key=self._key) as server:
             calls = [("settle", *member.standing, *arguments)]
             if room:
-                calls.append(("claim", *member.standing, room, MAX_MESSAGE_BYTES))
+                calls.append(("claim", *self._claim_arguments(member, room)))
                 await_replicas = redis.replication_barrier(server)
             settled, *claimed = self._script.run_together(server, self._key, calls)
             if isinstance(settled, Exception):
@@ -151,7 +171,7 @@ class LeasedConsumer(ABC):
             member.settled += bool(settled)
             member.lost |= not settled
         # Whatever is wrong with the claim, the next `receive` meets it too, or is given the same reply.
-        if claimed and isinstance(reply := claimed[0], list) and reply != _NOTHING:
+        if claimed and isinstance(reply := claimed[0], list):
             with suppress(Unavailable), redis.reaching(key=self._key):
                 await_replicas()
                 return self._read_claims(member, reply)
@@ -179,7 +199,7 @@ class LeasedConsumer(ABC):
                     "a dead worker's claims are corrupt, and were set aside", key=key.decode(errors="replace")
                 )
             for _ in range(100):  # with a bound, so that a drain need not wait for a million retries
-                if not self._script("promote")(server, self._key):
+                if not self._script("promote")(server, self._key, *self._options):
                     break
         news, self._fenced = set(fenced) - self._fenced, set(fenced)
         return [name.decode(errors="replace") for name in news]
@@ -208,7 +228,21 @@ class LeasedConsumer(ABC):
             return member
 
     def _leave(self) -> None:
+        with self._claiming:
+            for wait in filter(None, (self._arrival, self._wake)):
+                wait.abort()
+            self._arrival = self._wake = None
         with self._joining, redis.reaching(key=self._key) as server:
             self._left = True
             if self._member:
                 self._script("leave")(server, self._key, self._member.name)
+
+
+def _reply_after(arrival: Wait) -> Any:
+    try:
+        reply, refusal = arrival.finish()
+    except NoScriptError:
+        return _NOTHING
+    if refusal and isinstance(reply, int):
+        raise refusal
+    return reply

@@ -6,23 +6,53 @@
 --   cancels:<name>  set   numbers of its claims that an admin has cancelled
 --   corrupt:<name>        what stood in place of a dead worker's claims
 --   fenced          zset  names that were recovered in the last minute
+--   idle            zset  names whose last claim found nothing, by when the next delayed job that they know of is due
+--   wake:<name>     list  not empty if that worker has to look again before then
 
-local workers, fenced = own .. 'workers', own .. 'fenced'
+local workers, fenced, idle = own .. 'workers', own .. 'fenced', own .. 'idle'
+local NEVER = 2 ^ 46
 
 local function worker_key(name) return own .. 'worker:' .. name end
 local function claims_key(name) return own .. 'claims:' .. name end
 local function cancels_key(name) return own .. 'cancels:' .. name end
 local function corrupt_key(name) return own .. 'corrupt:' .. name end
+local function wake_key(name) return own .. 'wake:' .. name end
 
 local function now_ms()
   local time = redis.call('TIME')
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
+-- When a delay in seconds ends. Rounded up, so that nothing runs early.
+local function due_ms(now, delay)
+  return now + (tonumber(delay) > 0 and math.ceil(delay * 1000) + 1 or 0)
+end
+
+local function lowest_score(key)
+  return tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]) or NEVER
+end
+
 -- Redis refuses a script's first write when it is read-only, or full if that write could grow it.
 -- This one cannot, so workers can still empty a full Redis, and no script stops halfway.
 local function begin_writing()
   redis.call('HDEL', own .. 'nothing', '')
+end
+
+-- Note that a worker has nothing to claim before `due`. Returns the milliseconds until then.
+local function go_idle(name, due)
+  begin_writing()
+  redis.call('DEL', wake_key(name))
+  redis.call('ZADD', idle, due, name)
+  return math.max(math.min(due, NEVER) - now_ms(), 0)
+end
+
+-- There is something to claim at `due`: tell the idle workers that would only look later.
+local function wake_by(due)
+  for _, name in ipairs(redis.call('ZRANGEBYSCORE', idle, due + 1, '+inf')) do
+    redis.call('LPUSH', wake_key(name), '')
+    redis.call('EXPIRE', wake_key(name), 60)
+    redis.call('ZREM', idle, name)
+  end
 end
 
 -- How many claims the worker has made, or nil if it was fenced or Redis has forgotten what it acknowledged.
@@ -63,7 +93,8 @@ end
 
 local function forget_worker(name)
   redis.call('ZREM', workers, name)
-  redis.call('DEL', worker_key(name), cancels_key(name))
+  redis.call('ZREM', idle, name)
+  redis.call('DEL', worker_key(name), cancels_key(name), wake_key(name))
 end
 
 -- Dismiss the workers whose lease has run out.

@@ -12,8 +12,8 @@ from barrow.sources.redis_list.entries import Cause, claim_from, script, ticket
 
 
 class ListConsumer(LeasedConsumer):
-    def __init__(self, key: str, bare: bool) -> None:
-        super().__init__(script, key, inlet=key)
+    def __init__(self, key: str, bare: bool, pushed: str) -> None:
+        super().__init__(script, key, own=f"{{{key}}}:", inlet=key, options=[pushed])
         self._bare = bare
 
     def _read_claims(self, member: Membership, reply: Any) -> list[Claim]:
@@ -31,7 +31,7 @@ class ListConsumer(LeasedConsumer):
         moves = [field for claim, outcome in rest for field in (claim.receipt, *self._move(claim, outcome))]
         return [msgspec.msgpack.encode(done), *moves]
 
-    def _move(self, claim: Claim, outcome: Outcome) -> tuple[str, str, int | str, bytes, str | bytes]:
+    def _move(self, claim: Claim, outcome: Outcome) -> tuple[str, str, float | str, bytes, str | bytes]:
         match outcome:
             case Retry(after, error, spent, body):
                 bare = self._bare and body is not None
@@ -40,7 +40,7 @@ class ListConsumer(LeasedConsumer):
                     if bare
                     else ticket(claim.id, claim.attempt + spent, claim.crashes)
                 )
-                return "retry", renewed, round(after * 1000), body or b"", error
+                return "retry", renewed, float(after), body or b"", error
             case Dead(error, traceback):
                 cause = Cause(claim.id, error, traceback, claim.attempt, claim.crashes, datetime.now(UTC))
                 return "dead", claim.id, "", b"", msgspec.json.encode(cause)

@@ -1,6 +1,6 @@
 -- KEYS[1] is the list, L. Times are milliseconds on Redis's clock. ../leases/prelude.lua has the workers' keys.
 --
---   L                   list  bare bodies: LPUSH in, oldest out first
+--   L                   list  bare bodies: pushed on one side, and taken from the other
 --   L:dead              list  bare bodies, newest on the left
 --   {L}:ready           list  entries that have an id already; claimed before L
 --   {L}:delayed         zset  entries, by when they fall due
@@ -25,4 +25,7 @@ local own = '{' .. list .. '}:'
 local dead, ready, delayed = list .. ':dead', own .. 'ready', own .. 'delayed'
 local causes, burials, copies = own .. 'causes', own .. 'burials', own .. 'copies'
 local errors, paused = own .. 'errors', own .. 'paused'
+
+-- By the side that producers push to: their command, and the direction from the oldest message to the newest.
+local SIDES = {left = {push = 'LPUSH', onward = -1}, right = {push = 'RPUSH', onward = 1}}
 

@@ -53,6 +53,28 @@ local function note_arrivals()
   return oldest
 end
 
+-- Move up to `most` delayed entries that are due, or a few megabytes of them. True if more may be due.
+local function promote(most, side)
+  local now, bytes_left = now_ms(), 4 * 1024 * 1024
+  while most > 0 and bytes_left > 0 do
+    local due = redis.call('ZRANGEBYSCORE', delayed, '-inf', now, 'LIMIT', 0, math.min(most, 16))
+    if #due == 0 then return false end
+    begin_writing()
+    for _, entry in ipairs(due) do
+      local _, id_end = string.find(entry, '^[%w-]+\n')
+      if id_end then
+        redis.call(side.push, list, string.sub(entry, id_end + 1))
+      else
+        redis.call('LPUSH', ready, entry)
+      end
+      redis.call('ZREM', delayed, entry)
+      redis.call('HDEL', errors, string.match(entry, '^%S*'))
+      most, bytes_left = most - 1, bytes_left - #entry
+    end
+  end
+  return true
+end
+
 -- Fence a worker, and put its claims next in line, in their order. Returns how many there were.
 local function dismiss(name, crashed)
   local claims, numbers = claims_key(name), salvage_claims(name)
@@ -66,6 +88,7 @@ local function dismiss(name, crashed)
     redis.call('HDEL', claims, number)
   end
   forget_worker(name)
+  if #numbers > 0 then wake_by(now_ms()) end
   return #numbers
 end
 

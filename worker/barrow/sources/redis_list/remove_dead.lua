@@ -70,4 +70,5 @@ end
 if removed > 0 then redis.call('LREM', dead, highest < length - lowest and -removed or removed, GAP) end
 for id in pairs(forgotten) do forget_burial(id) end
 if removed == length then redis.call('DEL', causes, burials, copies) end -- those of letters that others took
+if replay and removed > 0 then wake_by(now_ms()) end
 return {sought, removed}

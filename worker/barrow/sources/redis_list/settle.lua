@@ -3,8 +3,9 @@
 --   number, 'release', ticket, '',    '',               ''
 --   number, 'retry',   ticket, delay, a new body or '', its error
 --   number, 'dead',    id,     '',    '',               JSON about its cause
+-- A delay is in seconds.
 -- Returns nil if the worker has lost its claims.
-local name, settled, now = ARGV[1], tonumber(ARGV[3]), now_ms()
+local name, settled, now, soonest = ARGV[1], tonumber(ARGV[3]), now_ms(), NEVER
 local claims = claims_key(name)
 if not standing(name, ARGV[2], settled) then return nil end
 begin_writing()
@@ -34,8 +35,11 @@ for at = 5, #ARGV, 6 do
     local body = body_of(entry)
     if outcome == 'release' then
       redis.call('RPUSH', ready, ticket .. '\n' .. body)
+      soonest = now
     elseif outcome == 'retry' then
-      redis.call('ZADD', delayed, now + delay, ticket .. '\n' .. (new_body ~= '' and new_body or body))
+      local due = due_ms(now, delay)
+      soonest = math.min(soonest, due)
+      redis.call('ZADD', delayed, due, ticket .. '\n' .. (new_body ~= '' and new_body or body))
       redis.call('HSET', errors, string.match(ticket, '^%S*'), cause)
     else
       bury(body, ticket, cause)
@@ -45,4 +49,5 @@ for at = 5, #ARGV, 6 do
 end
 
 note_settled(name, settled)
+if soonest < NEVER then wake_by(soonest) end
 return 1

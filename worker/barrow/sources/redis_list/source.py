@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Collection, Sequence
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -13,11 +14,14 @@ from barrow.sources.redis_list.consumer import ListConsumer
 from barrow.sources.redis_list.dead_list import DeadList
 from barrow.sources.redis_list.entries import ask, claim_from, delayed_job, script, ticket
 
+_PUSH = {"left": "LPUSH", "right": "RPUSH"}
+
 
 class RedisList:
     """The list at `key`: any language can LPUSH a message. Dead letters go to `key:dead`.
 
-    With `bare`, messages from the outbox and retries that carry their own count are LPUSHed like any
+    With `pushed="right"`, producers RPUSH instead. Either way, the oldest message is taken first.
+    With `bare`, messages from the outbox and retries that carry their own count are pushed like any
     other, and so lose their id. That suits only a handler which can tell that its work is done.
     """
 
@@ -25,10 +29,13 @@ class RedisList:
     remembered_days = 7
     identify: Callable[[], Identity] | None = staticmethod(identity.identify)
 
-    def __init__(self, key: str, *, bare: bool = False) -> None:
+    def __init__(self, key: str, *, pushed: Literal["left", "right"] = "left", bare: bool = False) -> None:
         if not isinstance(key, str) or not key:
             raise ConfigError(f"RedisList needs the list's key, not {key!r}")
+        if not isinstance(pushed, str) or pushed not in _PUSH:
+            raise ConfigError(f'RedisList: pushed is "left" for LPUSH or "right" for RPUSH, not {pushed!r}')
         self.key = key
+        self.pushed = pushed
         self.bare = bare
         self.address = f"list:{key}"
 
@@ -37,14 +44,12 @@ class RedisList:
 
     def send(self, bodies: Sequence[bytes], delay: float = 0, ids: Sequence[str] | None = None) -> None:
         with redis.reaching(key=self.key) as server:
-            if delay > 0:
+            if delay > 0 or (ids and not self.bare):
                 batch = secrets.token_hex(8)
                 entries = self._entries(bodies, ids or [f"{batch}-{n}" for n in range(len(bodies))])
-                script("delay")(server, self.key, round(delay * 1000), *entries)
-            elif ids and not self.bare:
-                server.lpush(f"{{{self.key}}}:ready", *self._entries(bodies, ids))
+                script("add")(server, self.key, float(delay), *entries)
             else:
-                server.lpush(self.key, *bodies)
+                server.execute_command(_PUSH[self.pushed], self.key, *bodies)
 
     def counts(self) -> Counts:
         waiting, running, delayed, dead, paused = ask(self.key, "counts")
@@ -100,7 +105,7 @@ class RedisList:
         return list(ask(self.key, "unsettled"))
 
     def consumer(self) -> Consumer:
-        return ListConsumer(self.key, self.bare)
+        return ListConsumer(self.key, self.bare, self.pushed)
 
     def _entries(self, bodies: Sequence[bytes], ids: Sequence[str]) -> list[bytes]:
         tickets = ids if self.bare else map(ticket, ids)

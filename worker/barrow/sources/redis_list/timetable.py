@@ -67,7 +67,7 @@ class Timetable(RedisList):
 
 class _TimetableConsumer(ListConsumer):
     def __init__(self, timetable: Timetable) -> None:
-        super().__init__(timetable.key, bare=False)
+        super().__init__(timetable.key, timetable.bare, timetable.pushed)
         self._timetable = timetable
 
     def _settle(self, outcomes: Outcomes, room: int = 0) -> list[Claim]:

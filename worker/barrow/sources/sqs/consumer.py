@@ -3,6 +3,7 @@
 poll → screened by the ledger → lined up by group → claimed → settled: deleted, or noted and hidden
 """
 
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -19,6 +20,7 @@ from barrow.engine.quarantine import SUSPECT_CRASHES
 from barrow.engine.threads import in_thread, repeat_in_thread
 from barrow.errors import Busy, Unavailable
 from barrow.sources.sqs import tables
+from barrow.sources.sqs.alarm import Alarm
 from barrow.sources.sqs.deliveries import Delivery, Lines
 from barrow.sources.sqs.ledger import DELETE, Ledger
 from barrow.sources.sqs.policy import Policy
@@ -47,6 +49,7 @@ class SqsConsumer:
         self._claimed: set[Delivery] = set()
         self._demand = self._settlements = 0
         self._table_has_due = self._has_news = False
+        self._table_alarm = Alarm()
         self._reading_table = anyio.Lock()
         self._prune_at = time.monotonic() + _PRUNE_SECONDS
 
@@ -70,7 +73,10 @@ class SqsConsumer:
         self._hand_back([each for each in taken if each.lapsed])  # another worker may be running it by now
         taken = [each for each in taken if each in self._receipts.held]
         self._claimed.update(taken)
-        return [Claim(each.id, each.body, self._name, each, each.attempt, each.crashes) for each in taken]
+        return [
+            Claim(each.id, each.body, self._name, each, each.attempt, each.crashes, headers=each.headers)
+            for each in taken
+        ]
 
     async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
         for claim, outcome in outcomes:
@@ -87,7 +93,9 @@ class SqsConsumer:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._receivers.run, self._room, self._fetch)
             tasks.start_soon(repeat_in_thread, self._receipts.extend, min(1, self._policy.visibility / 10))
+            tasks.start_soon(self._receipts.show_when_due, self._write_news)
             if self._has_database:
+                tasks.start_soon(self._watch_table)
                 beat = partial(_if_possible, self._beat)
                 tasks.start_soon(repeat_in_thread, beat, self._roster.lease / _BEATS_PER_LEASE)
 
@@ -103,9 +111,8 @@ class SqsConsumer:
         dead: list[str] = []
         if self._has_database:
             with suppress(Busy):
-                dead = await in_thread(self._survey, self._adopted(), abandon=True)
-            if self._table_has_due:
-                self._receivers.rest(0)
+                dead, next_due = await in_thread(self._survey, self._adopted(), abandon=True)
+                self._table_alarm.set(next_due)
         self._changed.ring()
         return dead
 
@@ -114,12 +121,20 @@ class SqsConsumer:
         self._changed.ring()
         await self._receivers.until_quiet()
         self._hand_back(self._receipts.held.copy())
+        self._receipts.stop_showing()
         try:
             await self._report()
         finally:
             if self._has_database:
                 with anyio.move_on_after(_WRITE_SECONDS):
                     await in_thread(_if_possible, self._roster.leave, abandon=True)
+
+    async def _watch_table(self) -> None:
+        while True:
+            await self._table_alarm.wait()
+            self._table_has_due = True
+            self._receivers.rest(0)
+            self._receivers.hurry()
 
     async def _isolate(self, suspect: Delivery) -> None:
         """If it kills the process again, the messages that only waited beside it must not share the blame."""
@@ -150,6 +165,7 @@ class SqsConsumer:
             self._receipts.held.discard(delivery)
             if seconds == DELETE:
                 self._receipts.delete_later(delivery)
+                self._table_alarm.set(delivery.early_by or math.inf)
             else:
                 self._receipts.hide_later(delivery, seconds)
         remaining = [each for each in arrivals if withheld.get(each) != DELETE]
@@ -162,10 +178,10 @@ class SqsConsumer:
 
     async def _fetch_adopted(self, count: int) -> bool:
         async with self._reading_table:
-            found = (
-                await self._receivers.persist(partial(self._ledger.take_due, count, self._adopted())) or []
-            )
+            take = partial(self._ledger.take_due, count, self._adopted())
+            found, next_due = await self._receivers.persist(take) or ([], math.inf)
             self._table_has_due = len(found) == count
+            self._table_alarm.set(next_due)
             self._receipts.held.update(found)
             self._lines.add(found)
         return bool(found)
@@ -225,19 +241,21 @@ class SqsConsumer:
     def _beat(self) -> None:
         self._roster.beat(self._claimed.copy())
 
-    def _survey(self, adopted: list[str]) -> list[str]:
-        """It writes only when there is a reason, since on SQLite a job may hold the only write lock."""
+    def _survey(self, adopted: list[str]) -> tuple[list[str], float]:
+        """The workers newly found dead, and the seconds until an adopted message is due.
+
+        It writes only when there is a reason, since on SQLite a job may hold the only write lock.
+        """
         with tables.transaction(read_only=True) as db:
             self._paused = tables.is_paused(db, self._address)
-            has_due, sees_dead = self._ledger.has_due(db, adopted), self._roster.sees_dead(db)
+            next_due, sees_dead = self._ledger.next_due(db, adopted), self._roster.sees_dead(db)
         if not self._roster.joined:
             self._beat()
-        self._table_has_due = has_due
         self._ledger.write()
         if time.monotonic() > self._prune_at:
             self._prune_at = time.monotonic() + _PRUNE_SECONDS
             self._ledger.prune()
-        return self._roster.remove_dead() if sees_dead else []
+        return self._roster.remove_dead() if sees_dead else [], next_due
 
 
 def _if_possible(call: Callable[[], None]) -> None:

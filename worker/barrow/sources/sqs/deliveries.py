@@ -7,7 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from barrow.engine.jobs import NO_HEADERS
 from barrow.errors import checked_delay
+from barrow.sources.sqs.attributes import Headers, headers_of
 from barrow.sources.sqs.queue import LONGEST_HIDING, Entry
 from barrow.sources.sqs.sending import DELAY_ATTRIBUTE, ID_ATTRIBUTE, TOKEN
 
@@ -21,6 +23,7 @@ class Delivery:
     handle: str | None  # None for one that came from the table, not from SQS
     expires_at: float  # no later than when others can take it
     received_at: float = field(default_factory=time.monotonic)
+    headers: Headers = field(default_factory=lambda: NO_HEADERS)
     group: str | None = None
     receives: int = 1
     early_by: float = 0  # what is left of a delay that SQS could not apply
@@ -31,13 +34,12 @@ class Delivery:
 
     @classmethod
     def of(cls, message: Entry, asked_at: float, visibility: int) -> Self:
-        system = message.get("Attributes", {})
-        own: dict[str, Any] = {
-            name: value.get("StringValue", "") for name, value in message.get("MessageAttributes", {}).items()
-        }
+        system, attributes = message.get("Attributes", {}), message.get("MessageAttributes", {})
+        own: dict[str, Any] = {name: value.get("StringValue", "") for name, value in attributes.items()}
         job_id = own[ID_ATTRIBUTE] if TOKEN.fullmatch(own.get(ID_ATTRIBUTE, "")) else message["MessageId"]
         body = message["Body"].encode(errors="surrogatepass")
         delivery = cls(job_id, body, message["ReceiptHandle"], asked_at + visibility, asked_at)
+        delivery.headers = headers_of(attributes) if attributes else NO_HEADERS
         delivery.group = system.get("MessageGroupId")
         delivery.receives = int(system.get("ApproximateReceiveCount", 1))
         if DELAY_ATTRIBUTE in own:

@@ -12,6 +12,7 @@ from barrow.engine.outcomes import Dead, Done, Outcome, Retry
 from barrow.engine.quarantine import SUSPECT_CRASHES
 from barrow.errors import Busy
 from barrow.sources.sqs import tables
+from barrow.sources.sqs.attributes import dump_headers, load_headers
 from barrow.sources.sqs.deliveries import Delivery
 from barrow.sources.sqs.policy import Policy
 from barrow.sources.sqs.queue import LONGEST_HIDING
@@ -21,6 +22,7 @@ from barrow_domain.dialects import upsert
 DELETE = math.inf  # in place of how long to hide a message
 
 _KEPT_SECONDS = 15 * 24 * 3600  # SQS keeps a message for 14 days at most
+_LOOK_SECONDS = 0.01  # at least, since what seems due may be locked by another worker
 _PRUNE_ROWS = 5_000
 _MOST_ATTEMPTS = 2**63 - 1
 
@@ -67,20 +69,28 @@ class Ledger:
         row = self._new_row(delivery, now)
         self._save(db, [row | self._changes(delivery, Dead(error), now, row)])
 
-    def has_due(self, db: sa.Connection, in_hand: Collection[str]) -> bool:
-        return db.scalar(sa.select(messages.c.id).where(self._due(in_hand)).limit(1)) is not None
+    def next_due(self, db: sa.Connection, in_hand: Collection[str]) -> float:
+        """Seconds until an adopted message is due. Not above 0 if one is."""
+        soonest = sa.select(messages.c.due_at - database().now).where(self._free(in_hand))
+        seconds = db.scalar(soonest.order_by(messages.c.due_at).limit(1))
+        return math.inf if seconds is None else seconds
 
-    def take_due(self, limit: int, in_hand: Collection[str]) -> list[Delivery]:
-        """Claim adopted messages. They stay this worker's for as long as its own row lasts."""
+    def take_due(self, limit: int, in_hand: Collection[str]) -> tuple[list[Delivery], float]:
+        """Claim adopted messages, and say in how many seconds to look again.
+
+        They stay this worker's for as long as its own row lasts.
+        """
         self.write()
-        oldest = sa.select(messages).where(self._due(in_hand)).order_by(messages.c.due_at).limit(limit)
+        due = sa.and_(self._free(in_hand), messages.c.due_at <= database().now)
+        oldest = sa.select(messages).where(due).order_by(messages.c.due_at).limit(limit)
         with tables.transaction() as db:
             rows = [row._asdict() for row in db.execute(oldest.with_for_update(skip_locked=True))]
             deliveries = [Delivery(row["id"], row["body"], None, math.inf) for row in rows]
             for delivery, row in zip(deliveries, rows, strict=True):
                 self._claim(delivery, row)
             self._save(db, rows)
-        return deliveries
+            next_due = self.next_due(db, [*in_hand, *(each.id for each in deliveries)])
+        return deliveries, max(next_due, _LOOK_SECONDS)
 
     def prune(self) -> None:
         """Forget messages that SQS can no longer have, unless they are dead or adopted."""
@@ -117,6 +127,7 @@ class Ledger:
         # A suspect runs only alone. Until `expose` says that it does, a death must not count against it.
         row.update(state=State.RUNNING, worker=self._worker, crashes=crashes - (crashes >= SUSPECT_CRASHES))
         delivery.body, delivery.attempt, delivery.crashes = row["body"], row["attempt"], crashes
+        delivery.headers = delivery.headers or load_headers(row["headers"])
         delivery.has_row = True
 
     def _store(self, db: sa.Connection, outcomes: Sequence[tuple[Delivery, Outcome]]) -> None:
@@ -136,12 +147,12 @@ class Ledger:
 
     def _changes(self, delivery: Delivery, outcome: Outcome, now: float, row: Row) -> Row:
         changes: Row = {"state": State.WAITING, "due_at": now, "attempt": delivery.attempt}
-        changes["crashes"] = delivery.crashes
+        changes.update(crashes=delivery.crashes, headers=dump_headers(delivery.headers))
         if delivery.handle:
             changes["hidden_until"] = now + delivery.hiding(self._policy.hiding_after(outcome))
         match outcome:
             case Done():
-                changes.update(state=State.GONE, adopted=False, body=b"")
+                changes.update(state=State.GONE, adopted=False, body=b"", headers=None)
             case Retry(after, error, spent, body):
                 changes.update(due_at=now + after, error=error, body=body or delivery.body, died_at=None)
                 changes["attempt"] += spent
@@ -168,15 +179,16 @@ class Ledger:
             "error": "",
             "traceback": "",
             "body": delivery.body,
+            "headers": dump_headers(delivery.headers),
         }
 
-    def _due(self, in_hand: Collection[str]) -> sa.ColumnElement[bool]:
+    def _free(self, in_hand: Collection[str]) -> sa.ColumnElement[bool]:
         others = sa.select(workers.c.name).where(
             workers.c.queue == self._queue, workers.c.name != self._worker
         )
         unattended = sa.and_(messages.c.worker.not_in(others), messages.c.id.not_in(in_hand))
         free = sa.or_(messages.c.state == State.WAITING, unattended)
-        return sa.and_(self._ours, messages.c.adopted == sa.true(), messages.c.due_at <= database().now, free)
+        return sa.and_(self._ours, messages.c.adopted == sa.true(), free)
 
     def _lock(self, db: sa.Connection, ids: list[str]) -> dict[str, Row]:
         found = sa.select(messages).where(self._ours, messages.c.id.in_(ids)).order_by(messages.c.id)

@@ -1,10 +1,17 @@
-"""What SQS is told about received messages: keep hiding these, delete those, show those again."""
+"""What SQS is told about received messages: keep hiding these, delete those, show those again.
 
+SQS hides a message for whole seconds. So for a short delay with a fraction, it is hidden for somewhat longer,
+and this worker shows it when it is due. If the worker dies first, SQS does.
+"""
+
+import heapq
+import itertools
 import math
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 import anyio
@@ -12,6 +19,7 @@ import structlog
 
 from barrow.engine.threads import in_thread
 from barrow.errors import Unavailable
+from barrow.sources.sqs.alarm import Alarm
 from barrow.sources.sqs.deliveries import Delivery
 from barrow.sources.sqs.queue import BATCH, Entry, Queue, is_throttled
 
@@ -19,6 +27,8 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 _PARALLEL_CALLS = 16
+_SHORT_SECONDS = 60  # on a longer delay, a fraction of a second is not worth a call
+_SPARE_SECONDS = 1  # for the call that shows a message, which must not arrive once another worker has it
 
 
 class Receipts:
@@ -29,6 +39,8 @@ class Receipts:
         self.held: set[Delivery] = set()
         self._to_delete: list[Delivery] = []
         self._to_hide: list[tuple[Delivery, float]] = []
+        self._to_show: list[tuple[float, int, Delivery]] = []  # a heap, by when each is due
+        self._numbers, self._alarm, self._shows = itertools.count(), Alarm(), True
         self._extending = threading.Lock()
         self._deleting, self._hiding = anyio.Lock(fast_acquire=True), anyio.Lock(fast_acquire=True)
         self._calls = anyio.CapacityLimiter(_PARALLEL_CALLS)
@@ -79,16 +91,47 @@ class Receipts:
         def call(batch: Sequence[tuple[Delivery, float]]) -> dict[int, Entry]:
             with self._extending:  # an extension that is on its way would undo this
                 pass
-            return self._change_visibility(
-                [(each, math.ceil(each.hiding(seconds))) for each, seconds in batch]
-            )
+            return self._change_visibility([(each, self._whole(each, seconds)) for each, seconds in batch])
+
+        def answered(hidden: tuple[Delivery, float], failure: Entry | None) -> None:
+            delivery, seconds = hidden
+            if self._will_show(seconds) and not failure:
+                due = asked_at + seconds
+                # The handle stays ours while it is hidden, and the body is not needed.
+                kept = replace(delivery, body=b"", expires_at=due + _SPARE_SECONDS / 2)
+                heapq.heappush(self._to_show, (due, next(self._numbers), kept))
+                self._alarm.set(due - time.monotonic())
 
         async with self._hiding:
             # A lapsed handle is stale, and its message may be another worker's.
             self._to_hide[:] = [(each, seconds) for each, seconds in self._to_hide if not each.lapsed]
-            count = len(self._to_hide)
+            count, asked_at = len(self._to_hide), time.monotonic()
             await first()
-            await self._in_parallel(self._to_hide, count, call, lambda *_: None)
+            await self._in_parallel(self._to_hide, count, call, answered)
+
+    async def show_when_due(self, first: Callable[[], Awaitable[None]]) -> None:
+        """Runs until cancelled. `first` is as for `hide`."""
+        while True:
+            await self._alarm.wait()
+            while self._to_show and self._to_show[0][0] <= time.monotonic():
+                self.hide_later(heapq.heappop(self._to_show)[2], 0)
+            if self._to_show:
+                self._alarm.set(self._to_show[0][0] - time.monotonic())
+            with suppress(Unavailable):  # the other calls report it
+                await self.hide(first)
+
+    def stop_showing(self) -> None:
+        """For a worker that leaves: each message is then hidden only until the next whole second."""
+        self._shows = False
+        while self._to_show:
+            due, _, delivery = self._to_show.pop()
+            self.hide_later(delivery, due - time.monotonic())
+
+    def _will_show(self, seconds: float) -> bool:
+        return self._shows and seconds < _SHORT_SECONDS and seconds % 1 > 0
+
+    def _whole(self, delivery: Delivery, seconds: float) -> int:
+        return math.ceil(delivery.hiding(seconds + _SPARE_SECONDS * self._will_show(seconds)))
 
     def _change_visibility(self, wanted: Sequence[tuple[Delivery, int]]) -> dict[int, Entry]:
         entries = [{"ReceiptHandle": each.handle, "VisibilityTimeout": seconds} for each, seconds in wanted]

@@ -15,7 +15,6 @@ from barrow.errors import Busy, Unavailable
 from barrow.sources.sqs.deliveries import Delivery
 from barrow.sources.sqs.policy import Policy
 from barrow.sources.sqs.queue import BATCH, Queue
-from barrow.sources.sqs.sending import DELAY_ATTRIBUTE, ID_ATTRIBUTE
 
 T = TypeVar("T")
 
@@ -34,12 +33,17 @@ class Receivers:
         self._open: list[int] = []  # how many messages each poll has asked for
         self._allowed = 1
         self._rest_until = 0.0
+        self._hurried = False
 
     async def run(self, room: Callable[[], int], fetch: Callable[[int], Awaitable[bool]]) -> None:
         """Call `fetch` whenever there is room. It says whether it found anything."""
 
         def size() -> int:
-            if self.closed or len(self._open) >= self._allowed or time.monotonic() < self._rest_until:
+            if self.closed:
+                return 0
+            if self._hurried:
+                return max(min(room(), BATCH), 0)
+            if len(self._open) >= self._allowed or time.monotonic() < self._rest_until:
                 return 0
             wanted = min(room() - sum(self._open), BATCH)
             return max(wanted, 0) if wanted == BATCH or not self._open else 0  # SQS charges by the call
@@ -54,6 +58,7 @@ class Receivers:
             while True:
                 await self._changed.until(size)
                 self._open.append(count := size())
+                self._hurried = False
                 polls.start_soon(receive, count)
 
     async def until_quiet(self) -> None:
@@ -63,6 +68,12 @@ class Receivers:
 
     def rest(self, seconds: float) -> None:
         self._rest_until = time.monotonic() + seconds
+
+    def hurry(self) -> None:
+        """Fetch once more as soon as there is room, without waiting for the open polls."""
+        if not self.outages:
+            self._hurried = True
+            self._changed.ring()
 
     async def poll(self, count: int) -> list[Delivery]:
         # With the same attempt id, a FIFO queue gives again what a lost answer had in it.
@@ -93,7 +104,7 @@ class Receivers:
             VisibilityTimeout=visibility,
             WaitTimeSeconds=_POLL_SECONDS,
             MessageSystemAttributeNames=_SYSTEM_ATTRIBUTES,
-            MessageAttributeNames=[ID_ATTRIBUTE, DELAY_ATTRIBUTE],
+            MessageAttributeNames=["All"],
             **attempt,
         )
         return [Delivery.of(message, asked_at, visibility) for message in answer.get("Messages", ())]

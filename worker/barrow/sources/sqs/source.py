@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,6 +14,7 @@ from barrow.database.schema import require_tables
 from barrow.engine import bindings
 from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, Identity, JobInfo, WorkerInfo
 from barrow.errors import ConfigError
+from barrow.sources.spans import in_seconds
 from barrow.sources.sqs import tables
 from barrow.sources.sqs.consumer import SqsConsumer
 from barrow.sources.sqs.ledger import Ledger
@@ -39,6 +40,7 @@ class Sqs:
     `group_by`: the field that names the group of a message that barrow sends.
     `redeliver`: run a dead message again whenever SQS delivers it.
     `idle_pause`: seconds to wait after an empty answer.
+    Each span of time may be a `timedelta`.
     """
 
     remembered_days = 15
@@ -47,20 +49,21 @@ class Sqs:
         self,
         queue: str,
         *,
-        visibility: int = 30,
+        visibility: int | timedelta = 30,
         ordered: bool = True,
         group_by: str | None = None,
         redeliver: bool = False,
-        idle_pause: float = 0,
+        idle_pause: float | timedelta = 0,
     ) -> None:
         self.queue = Queue(queue)
-        if not isinstance(visibility, int) or not 2 <= visibility <= 12 * 3600:
+        hiding, pause = in_seconds(visibility), in_seconds(idle_pause)
+        if not isinstance(hiding, int) or not 2 <= hiding <= 12 * 3600:
             raise ConfigError(f"visibility is whole seconds, from 2 to 43,200, not {visibility!r}")
-        if not isinstance(idle_pause, int | float) or not 0 <= idle_pause <= 3600:
+        if not isinstance(pause, int | float) or not 0 <= pause <= 3600:
             raise ConfigError(f"idle_pause is from 0 to 3,600 seconds, not {idle_pause!r}")
         self.address = f"sqs:{self.queue.name}"
         self.store = self.queue.store
-        self._policy = Policy(visibility, ordered, redeliver, idle_pause, self.queue.fifo)
+        self._policy = Policy(hiding, ordered, redeliver, pause, self.queue.fifo)
         self._sender = Sender(self.queue, ordered, group_by)
         self._ours = messages.c.queue == self.address
 
@@ -150,7 +153,7 @@ class Sqs:
             messages.c.id.in_([each.id for each in letters]),
         ]
         fresh = {"state": State.WAITING, "adopted": True, "attempt": 1, "crashes": 0}
-        changes = fresh if replay else {"state": State.GONE, "body": b""}
+        changes = fresh if replay else {"state": State.GONE, "body": b"", "headers": None}
         cleared = {"died_at": None, "due_at": database().now, "error": "", "traceback": ""}
         with tables.transaction(lock_timeout=_ADMIN_LOCK_SECONDS) as db:
             bindings.screen(db, self)

@@ -38,6 +38,7 @@ messages = sa.Table(
     sa.Column("error", sa.Text),
     sa.Column("traceback", sa.Text),
     sa.Column("body", sa.LargeBinary),
+    sa.Column("headers", sa.Text),  # its attributes (attributes.py), if it has any
 )
 workers = sa.Table(
     "barrow_sqs_workers",
