@@ -1,10 +1,12 @@
 """What the engine relies on, from every source."""
 
+import time
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
 import anyio
 import pytest
+import trio.testing
 
 import barrow
 from barrow import Counts
@@ -13,7 +15,7 @@ from barrow.sources.memory import Memory
 from tests.support.waiting import eventually_async
 
 
-@pytest.fixture(params=["memory", "redis_list", "asynq", "sqs", "sqs.fifo"])
+@pytest.fixture(params=["memory", "redis_list", "redis_list.right", "asynq", "sqs", "sqs.fifo"])
 def source(request, monkeypatch):
     monkeypatch.setenv("BARROW_LEASE_SECONDS", "1")
     if request.param.startswith("sqs"):
@@ -23,7 +25,18 @@ def source(request, monkeypatch):
     if request.param == "memory":
         return Memory()
     request.getfixturevalue("redis")
-    return barrow.Asynq("shop", "order") if request.param == "asynq" else barrow.RedisList("orders")
+    if request.param == "asynq":
+        return barrow.Asynq("shop", "order")
+    return barrow.RedisList("orders", pushed="right" if request.param.endswith("right") else "left")
+
+
+@pytest.fixture
+def no_polling(monkeypatch):
+    """A worker that waits does not look again by itself within a test's patience."""
+    monkeypatch.setenv("BARROW_LEASE_SECONDS", "60")
+    monkeypatch.setattr("barrow.sources.redis.BLOCK_SECONDS", 60)
+    monkeypatch.setattr("barrow.sources.leases.consumer._WAKE_SECONDS", 60)
+    monkeypatch.setattr("barrow.sources.memory._POLL_SECONDS", 60)
 
 
 def can(source, capability):
@@ -59,6 +72,24 @@ async def take(consumer, count):
             await consumer.upkeep()
             claims += await consumer.receive(count - len(claims))
     return claims
+
+
+@asynccontextmanager
+async def waiting(source):
+    """Another worker, with no upkeep, waits during the block, and has claimed one job after it."""
+    claims = []
+
+    async def wait():
+        while not claims:
+            claims.extend(await worker.receive(1))
+
+    async with alive(source) as worker, anyio.create_task_group() as tasks:
+        await worker.upkeep()
+        tasks.start_soon(wait)
+        await trio.testing.wait_all_tasks_blocked(cushion=0.05)
+        yield claims
+        await eventually_async(lambda: claims, timeout=20)
+    await worker.leave()
 
 
 def bodies(claims):
@@ -190,6 +221,52 @@ async def test_a_message_can_be_sent_for_later_and_under_an_id(source):
     async with alive(source) as worker:
         assert {(c.id, c.body) for c in await take(worker, 2)} == {("one", b"soon"), ("two", b"now")}
         await shows(source, lambda: source.counts().delayed, 1)
+
+
+async def test_a_waiting_worker_gets_what_is_sent_for_later_once_it_is_due(source, no_polling):
+    source.send([b"late"], delay=600)
+    async with waiting(source) as claims:
+        due = time.monotonic() + 0.3
+        await anyio.to_thread.run_sync(source.send, [b"soon"], 0.3)
+    assert (bodies(claims), time.monotonic() >= due) == ([b"soon"], True)
+
+
+async def test_a_waiting_worker_gets_the_retry_of_one_that_has_left_once_it_is_due(source, no_polling):
+    source.send([b"a"])
+    async with alive(source) as leaver:
+        (claim,) = await take(leaver, 1)
+        async with waiting(source) as claims:
+            due = time.monotonic() + 0.3
+            await leaver.settle([(claim, Retry(0.3, "x"))])
+            await leaver.leave()
+    assert ([(c.id, c.attempt) for c in claims], time.monotonic() >= due) == ([(claim.id, 2)], True)
+
+
+async def test_a_waiting_worker_gets_what_is_sent_under_an_id_or_handed_back(source, no_polling):
+    async with waiting(source) as sent:
+        source.send([b"a"], ids=["one"])
+    async with alive(source) as holder:
+        (claim,) = await take(holder, 1)
+        async with waiting(source) as handed_back:
+            await holder.settle([(claim, RELEASED)])
+            await holder.leave()
+    assert [claim.id for claim in sent + handed_back] == ["one", "one"]
+
+
+async def test_a_job_that_is_always_due_again_does_not_starve_the_others(source):
+    if not can(source, "keep one order for all"):
+        pytest.skip("SQS chooses which message comes next")
+    source.send([b"impatient"])
+    async with alive(source) as worker:
+        (claim,) = await take(worker, 1)
+        source.send([b"other"])
+        with anyio.fail_after(20):
+            while claim.body != b"other":
+                await worker.settle([(claim, Retry(0, "x", spent=False))])
+                while not (claims := await worker.receive(1)):
+                    pass
+                (claim,) = claims
+    assert source.counts().running == 1
 
 
 async def test_a_dead_letter_is_replayed_under_its_id_or_discarded_and_only_once(source):

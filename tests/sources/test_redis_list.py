@@ -8,6 +8,7 @@ from barrow.codec import MAX_MESSAGE_BYTES
 from barrow.engine.outcomes import DONE, Dead, Retry
 from tests.support.servers import RedisServer
 from tests.support.serving import Order, orders, run_until_idle
+from tests.support.waiting import eventually_async
 
 orders_list = barrow.RedisList("orders")
 
@@ -173,3 +174,64 @@ async def test_bodies_that_look_like_barrows_own_entries_come_back_unchanged(red
     assert [(claim.id, claim.body) for claim in again] == [(claim.id, claim.body) for claim in held]
     await second.settle([(claim, Dead("x")) for claim in again])
     assert sorted(redis.lrange("orders:dead", 0, -1)) == sorted(bodies)
+
+
+async def test_a_list_that_is_pushed_on_the_right_is_read_from_the_left_and_fed_on_the_right(redis):
+    source = barrow.RedisList("orders", pushed="right", bare=True)
+    redis.rpush("orders", *range(1000))
+    source.send([b"enqueued"])
+    source.send([b"outbox"], ids=["row-1"])
+    source.send([b"delayed"], delay=0.001, ids=["row-2"])
+    worker = source.consumer()
+    while source.counts().delayed:
+        await worker.upkeep()
+    claims = await worker.receive(1) + await worker.receive(998)
+    assert [int(claim.body) for claim in claims] == list(range(999))
+    await worker.settle([(claims[0], Retry(0, "x", body=b"retried"))])
+    await worker.receive(2)
+    assert redis.lrange("orders", 0, -1) == [b"outbox", b"delayed", b"retried"]
+
+
+@pytest.mark.parametrize(("pushed", "push"), [("left", "LPUSH"), ("right", "RPUSH")])
+async def test_waiting_for_a_message_keeps_the_order_of_those_that_arrive_together(redis, pushed, push):
+    worker, claims = barrow.RedisList("orders", pushed=pushed).consumer(), []
+
+    async def receive():
+        while len(claims) < 3:
+            claims.extend(await worker.receive(1))
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(receive)
+        await eventually_async(lambda: redis.exists("{orders}:idle"))
+        redis.execute_command(push, "orders", "a", "b", "c")
+    assert [claim.body for claim in claims] == [b"a", b"b", b"c"]
+
+
+@pytest.mark.parametrize("pushed", ["RIGHT", "tail", None, []])
+def test_a_side_that_is_neither_left_nor_right_is_refused(pushed):
+    with pytest.raises(barrow.ConfigError, match='pushed is "left"'):
+        barrow.RedisList("orders", pushed=pushed)
+
+
+async def test_a_wait_that_a_due_job_cut_short_claims_nothing_afterwards(redis, monkeypatch):
+    monkeypatch.setattr("barrow.sources.redis.BLOCK_SECONDS", 2)
+    worker = orders_list.consumer()
+    orders_list.send([b"due"], delay=0.2)
+    claims = await worker.receive(1)
+    redis.lpush("orders", "a", "b")
+    assert orders_list.counts().waiting == 2
+    claims += await worker.receive(2) + await worker.receive(2)
+    await worker.leave()
+    assert [claim.body for claim in claims] == [b"due", b"a", b"b"]
+
+
+async def test_a_worker_is_woken_only_for_what_is_due_sooner_than_it_knows(redis):
+    worker = orders_list.consumer()
+    orders_list.send([b"first"], delay=600)
+    await worker.receive(1)
+    orders_list.send([b"later"], delay=900)
+    assert redis.keys("{orders}:wake:*") == []
+    orders_list.send([b"sooner"], delay=300)
+    assert len(redis.keys("{orders}:wake:*")) == 1
+    await worker.leave()
+    assert redis.keys() == [b"{orders}:delayed"]

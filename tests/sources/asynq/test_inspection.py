@@ -18,6 +18,12 @@ def put_long_ago(redis, task_id, **fields):
     redis.hset(f"{Q}t:{task_id}", "pending_since", LONG_AGO * 10**9)
 
 
+def forward_as_go_does(redis, task_id):
+    redis.delete(*(Q + name for name in ("pending", "active", "lease", "scheduled", "retry", "archived")))
+    redis.lpush(Q + "pending", task_id)
+    redis.hset(f"{Q}t:{task_id}", mapping={"state": "pending", "pending_since": time.time_ns()})
+
+
 async def test_a_job_keeps_its_first_time_through_a_retry_a_hand_back_a_crash_and_a_replay(redis):
     put_long_ago(redis, "a", retry=5)
     worker, times = source.consumer(), []
@@ -42,9 +48,7 @@ async def test_a_job_keeps_its_first_time_through_a_retry_a_hand_back_a_crash_an
 async def test_a_task_keeps_its_time_when_a_go_server_forwards_it_from_a_lane(redis):
     put_long_ago(redis, "a")
     await barrow.Asynq("shop", "another").consumer().receive(1)
-    redis.zrem(Q + "scheduled", "a")
-    redis.lpush(Q + "pending", "a")
-    redis.hset(Q + "t:a", mapping={"state": "pending", "pending_since": time.time_ns()})
+    forward_as_go_does(redis, "a")
 
     assert [claim.queued_at for claim in await source.consumer().receive(1)] == [LONG_AGO]
 
@@ -80,3 +84,36 @@ def test_the_outbox_cannot_send_a_tracked_task_again_after_another_server_ran_it
     source.send([b"sale"], ids=["row-1"])
 
     assert states(redis) == {}
+
+
+@pytest.mark.parametrize("outcome", [Retry(0, "no"), Retry(0, "no", spent=False), RELEASED, Dead("no"), None])
+async def test_a_task_that_comes_back_keeps_its_time_whatever_go_then_does(outcome, redis):
+    untracked = barrow.Asynq("shop", "order")
+    put_long_ago(redis, "a", retry=5)
+    worker = untracked.consumer()
+    [claim] = await worker.receive(1)
+    assert not redis.hexists(Q + "t:a", "barrow_since")  # a task that succeeds at once needs none
+    assert [task.queued_at for task in untracked.unfinished()] == [LONG_AGO]
+    await (worker.settle([(claim, outcome)]) if outcome else worker.leave())
+    forward_as_go_does(redis, "a")
+
+    assert [claim.queued_at for claim in await untracked.consumer().receive(1)] == [LONG_AGO]
+
+
+async def test_a_tracked_task_keeps_its_time_when_a_go_server_recovers_it(redis):
+    put_long_ago(redis, "a")
+    await source.consumer().receive(1)
+    forward_as_go_does(redis, "a")
+
+    assert [claim.queued_at for claim in await source.consumer().receive(1)] == [LONG_AGO]
+
+
+async def test_a_claim_whose_reply_was_lost_is_given_again_with_its_time(redis, network):
+    worker = barrow.Asynq("shop", "order").consumer()
+    await worker.receive(1)
+    put_long_ago(redis, "a")
+    network.drop_reply_to(b"EVALSHA")
+    with pytest.raises(barrow.Unavailable):
+        await worker.receive(1)
+
+    assert [claim.queued_at for claim in await worker.receive(1)] == [LONG_AGO]

@@ -129,7 +129,10 @@ class Consumer(Protocol):
     """A queue as one worker sees it. A call that failed is repeated, so each must be safe to run twice."""
 
     async def receive(self, limit: int) -> list[Claim]:
-        """Claim up to `limit` messages, waiting briefly if there is none. Cancelling it loses nothing."""
+        """Claim up to `limit` messages, waiting briefly if there is none. Cancelling it loses nothing.
+
+        A delayed message that falls due ends the wait, whoever stored it, and without help from `upkeep`.
+        """
 
     async def settle(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
         """Store the outcomes, except those of claims that were lost."""

@@ -181,7 +181,8 @@ class SqsConsumer:
             take = partial(self._ledger.take_due, count, self._adopted())
             found, next_due = await self._receivers.persist(take) or ([], math.inf)
             self._table_has_due = len(found) == count
-            self._table_alarm.set(next_due)
+            if not self._table_has_due:
+                self._table_alarm.set(next_due)
             self._receipts.held.update(found)
             self._lines.add(found)
         return bool(found)

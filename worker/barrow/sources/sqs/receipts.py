@@ -91,11 +91,14 @@ class Receipts:
         def call(batch: Sequence[tuple[Delivery, float]]) -> dict[int, Entry]:
             with self._extending:  # an extension that is on its way would undo this
                 pass
-            return self._change_visibility([(each, self._whole(each, seconds)) for each, seconds in batch])
+            # A lapsed handle is stale, and its message may be another worker's.
+            live = [position for position, (each, _) in enumerate(batch) if not each.lapsed]
+            failures = self._change_visibility([(batch[n][0], self._whole(*batch[n])) for n in live])
+            return {live[position]: failure for position, failure in failures.items()}
 
         def answered(hidden: tuple[Delivery, float], failure: Entry | None) -> None:
             delivery, seconds = hidden
-            if self._will_show(seconds) and not failure:
+            if self._will_show(seconds) and not failure and not delivery.lapsed:
                 due = asked_at + seconds
                 # The handle stays ours while it is hidden, and the body is not needed.
                 kept = replace(delivery, body=b"", expires_at=due + _SPARE_SECONDS / 2)
@@ -103,8 +106,6 @@ class Receipts:
                 self._alarm.set(due - time.monotonic())
 
         async with self._hiding:
-            # A lapsed handle is stale, and its message may be another worker's.
-            self._to_hide[:] = [(each, seconds) for each, seconds in self._to_hide if not each.lapsed]
             count, asked_at = len(self._to_hide), time.monotonic()
             await first()
             await self._in_parallel(self._to_hide, count, call, answered)
@@ -121,11 +122,11 @@ class Receipts:
                 await self.hide(first)
 
     def stop_showing(self) -> None:
-        """For a worker that leaves: each message is then hidden only until the next whole second."""
+        """For a worker that leaves: the soonest, for one round of calls, lose their spare second."""
         self._shows = False
-        while self._to_show:
-            due, _, delivery = self._to_show.pop()
+        for due, _, delivery in heapq.nsmallest(_PARALLEL_CALLS * BATCH, self._to_show):
             self.hide_later(delivery, due - time.monotonic())
+        self._to_show.clear()
 
     def _will_show(self, seconds: float) -> bool:
         return self._shows and seconds < _SHORT_SECONDS and seconds % 1 > 0
