@@ -214,7 +214,7 @@ def test_a_side_that_is_neither_left_nor_right_is_refused(pushed):
 
 
 async def test_a_wait_that_a_due_job_cut_short_claims_nothing_afterwards(redis, monkeypatch):
-    monkeypatch.setattr("barrow.sources.redis.BLOCK_SECONDS", 2)
+    monkeypatch.setattr("barrow.sources.leases.consumer._ARRIVAL_SECONDS", 2)
     worker = orders_list.consumer()
     orders_list.send([b"due"], delay=0.2)
     claims = await worker.receive(1)

@@ -55,6 +55,17 @@ async def test_a_worker_that_leaves_lets_sqs_end_the_delay_rounded_up(delay, exp
     assert due - time.monotonic() <= hidings[-1] <= expected[-1]
 
 
+async def test_a_message_that_runs_from_the_table_is_retried_without_upkeep(sqs, sqlite, working):
+    source = barrow.Sqs(sqs("orders.fifo").name)
+    source.send([b"a"], delay=1)
+    async with working(source) as worker:
+        await worker.settle(await worker.take(1), Retry(0.1, "x"))
+        with anyio.fail_after(20):
+            while not (claims := await worker.consumer.receive(1)):
+                pass
+    assert [claim.attempt for claim in claims] == [2]
+
+
 @pytest.mark.virtual_clock
 async def test_an_alarm_goes_off_at_the_earliest_time_that_was_set():
     alarm, times = Alarm(), []

@@ -32,6 +32,7 @@ Outcomes = Sequence[tuple[Claim, Outcome]]
 _BEATS_PER_LEASE = 6
 _PAUSED = b"paused"
 _NOTHING = 0  # like any number from claim.lua
+_ARRIVAL_SECONDS = redis.BLOCK_SECONDS
 _WAKE_SECONDS = 5  # a longer wait would only be slower to notice a broken connection
 _SHORTEST_WAIT_SECONDS = 0.005  # jobs that fall due close together share a claim
 
@@ -138,14 +139,14 @@ class LeasedConsumer(ABC):
         while isinstance(reply := claim(server, self._key, *self._claim_arguments(member, limit)), int):
             # If this worker claims something first, the claim behind the wait must do nothing.
             behind = ("EVALSHA", claim.sha, 1, self._key, *self._claim_arguments(member, limit, resend=False))
-            self._arrival = self._arrival or Wait(server, self._inlet, redis.BLOCK_SECONDS, *behind)
+            self._arrival = self._arrival or Wait(server, self._inlet, _ARRIVAL_SECONDS, *behind)
             self._wake = self._wake or Wait(server, f"{self._own}wake:{member.name}", _WAKE_SECONDS)
             ended = first_to_end([self._arrival, self._wake], max(reply / 1000, _SHORTEST_WAIT_SECONDS))
             if ended is self._arrival:
                 self._arrival = None
                 if ended is not earlier:
                     return _reply_after(ended)
-                ended.discard()
+                ended.discard()  # its claim belongs to an earlier call
                 return _NOTHING
             if ended:
                 self._wake = None

@@ -15,7 +15,7 @@ import anyio
 from barrow.config import setting
 from barrow.engine.bell import Bell
 from barrow.engine.jobs import Claim
-from barrow.engine.outcomes import DONE, RELEASED, Cancelled, Outcome, Withdrawn
+from barrow.engine.outcomes import DONE, RELEASED, Cancelled, Outcome, Retry, Withdrawn
 from barrow.engine.quarantine import SUSPECT_CRASHES
 from barrow.engine.threads import in_thread, repeat_in_thread
 from barrow.errors import Busy, Unavailable
@@ -213,6 +213,8 @@ class SqsConsumer:
             if not lapsed:
                 self._receipts.hide_later(delivery, self._policy.hiding_after(outcome))
             self._hand_back(self._lines.break_up(delivery))
+        elif isinstance(outcome, Retry):
+            self._table_alarm.set(outcome.after)
 
     def _hand_back(self, deliveries: Iterable[Delivery]) -> None:
         for delivery in deliveries:
