@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from barrow.durations import Duration
-from barrow.durations import checked_delay as checked_delay
+from barrow.durations import Duration, checked_delay
 
 
 class BarrowError(Exception):

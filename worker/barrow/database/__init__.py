@@ -10,6 +10,7 @@ from barrow.config import setting
 from barrow.database.base import Database
 from barrow.database.sqlite import SQLite
 from barrow.database.transactions import Isolation, checked_isolation
+from barrow.durations import Duration, to_seconds
 from barrow.errors import ConfigError
 
 _EXAMPLES = "postgresql://user:password@host/name or sqlite:///barrow.db"
@@ -23,14 +24,16 @@ def database() -> Database:
 
 
 def transaction(
-    *, read_only: bool = False, lock_timeout: float | None = None, isolation: Isolation | None = None
+    *, read_only: bool = False, lock_timeout: Duration | None = None, isolation: Isolation | None = None
 ) -> AbstractContextManager[Connection]:
     """A transaction that commits when its block ends, and then sends what the block enqueued.
 
     An outage raises `Unavailable`, and waiting longer than `lock_timeout` for a lock raises `Busy`.
     """
     return database().transaction(
-        read_only=read_only, lock_timeout=lock_timeout, isolation=checked_isolation(isolation)
+        read_only=read_only,
+        lock_timeout=None if lock_timeout is None else to_seconds(lock_timeout),
+        isolation=checked_isolation(isolation),
     )
 
 

@@ -18,6 +18,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.schema import sort_tables
 
 from barrow.database import database
+from barrow.durations import Duration, to_seconds
 from barrow.engine import outbox
 from barrow.engine.jobs import Claim
 from barrow.engine.outcomes import Outcome, describe
@@ -127,15 +128,15 @@ class Sandbox:
             url.set(drivername=_ASYNC_DRIVERS[url.get_backend_name()]), poolclass=NullPool
         )
 
-    def run(self, seconds: float | None = None) -> None:
+    def run(self, seconds: Duration | None = None) -> None:
         """Work until every message is done or dead, or for so many seconds, and then drain."""
         self._live(seconds, lambda shutdown: None)
 
-    def cancel(self, after: float = 0) -> None:
+    def cancel(self, after: Duration = 0) -> None:
         """Shut down with no grace time, `after` seconds in: running jobs are cancelled and handed back."""
         self._live(after, lambda shutdown: shutdown.grace_over.set())
 
-    def crash(self, after: float = 0) -> None:
+    def crash(self, after: Duration = 0) -> None:
         """Die `after` seconds in, with no outcome stored: all that was claimed is delivered again."""
         with ExitStack() as undo:
             for queue in self._served:
@@ -156,12 +157,12 @@ class Sandbox:
             raise BarrowError(f"{pipeline.name} has to be declared before the sandbox opens")
         return pipeline.source
 
-    def _live(self, seconds: float | None, stop: Callable[[Shutdown], None]) -> None:
+    def _live(self, seconds: Duration | None, stop: Callable[[Shutdown], None]) -> None:
         async def life() -> None:
             shutdown = Shutdown()
             async with anyio.create_task_group() as worker:
                 worker.start_soon(work, enlist(self._pipelines), shutdown)
-                await self._pass_time(math.inf if seconds is None else self.now + seconds)
+                await self._pass_time(math.inf if seconds is None else self.now + to_seconds(seconds))
                 shutdown.draining.set()
                 stop(shutdown)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from hashlib import md5
 
+from barrow.durations import to_seconds
 from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, Identity, JobInfo, WorkerInfo
 from barrow.errors import ConfigError
 from barrow.sources import redis
@@ -24,7 +25,6 @@ from barrow.sources.asynq.tasks import (
 )
 from barrow.sources.asynq.wire import TaskMessage, read_task
 from barrow.sources.redis import identity
-from barrow.sources.spans import in_seconds
 
 _SEND_STEP = 5_000
 
@@ -60,15 +60,15 @@ class Asynq:
                 raise ConfigError(f"Asynq needs the name of a {option}, not {name!r}")
         if not isinstance(retry_delays, Sequence) or not all(
             isinstance(delay, int | float) and 0 <= delay <= LONGEST_SECONDS
-            for delay in map(in_seconds, retry_delays)
+            for delay in map(to_seconds, retry_delays)
         ):
             raise ConfigError(f"Asynq: retry_delays is a list of seconds, not {retry_delays!r}")
         self.queue, self.type = queue, type
         self.max_retry = _whole("max_retry", max_retry, 0)
-        self.timeout = _whole("timeout", in_seconds(timeout), 1)
-        self.retention = _whole("retention", in_seconds(retention), 0)
-        self.unique = _whole("unique", in_seconds(unique), 0)
-        self.retry_delays = tuple(map(in_seconds, retry_delays))
+        self.timeout = _whole("timeout", to_seconds(timeout), 1)
+        self.retention = _whole("retention", to_seconds(retention), 0)
+        self.unique = _whole("unique", to_seconds(unique), 0)
+        self.retry_delays = tuple(map(to_seconds, retry_delays))
         self.track = track
         self._key = key_of(queue)
         self._inspection = Inspection(self._key, type)

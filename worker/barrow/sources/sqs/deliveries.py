@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from barrow.durations import checked_delay
 from barrow.engine.jobs import NO_HEADERS
-from barrow.errors import checked_delay
 from barrow.sources.sqs.attributes import Headers, headers_of
 from barrow.sources.sqs.queue import LONGEST_HIDING, Entry
 from barrow.sources.sqs.sending import DELAY_ATTRIBUTE, ID_ATTRIBUTE, TOKEN

@@ -11,10 +11,10 @@ import structlog
 from barrow.config import setting
 from barrow.database import database
 from barrow.database.schema import require_tables
+from barrow.durations import to_seconds
 from barrow.engine import bindings
 from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, Identity, JobInfo, WorkerInfo
 from barrow.errors import ConfigError
-from barrow.sources.spans import in_seconds
 from barrow.sources.sqs import tables
 from barrow.sources.sqs.consumer import SqsConsumer
 from barrow.sources.sqs.ledger import Ledger
@@ -56,7 +56,7 @@ class Sqs:
         idle_pause: float | timedelta = 0,
     ) -> None:
         self.queue = Queue(queue)
-        hiding, pause = in_seconds(visibility), in_seconds(idle_pause)
+        hiding, pause = to_seconds(visibility), to_seconds(idle_pause)
         if not isinstance(hiding, int) or not 2 <= hiding <= 12 * 3600:
             raise ConfigError(f"visibility is whole seconds, from 2 to 43,200, not {visibility!r}")
         if not isinstance(pause, int | float) or not 0 <= pause <= 3600:
