@@ -57,7 +57,7 @@ class Duration(Reader):
         if not self._unit and not -_MOST_SECONDS < exact(digits) < _MOST_SECONDS:
             raise Ambiguous(
                 f"The duration {digits[:60]} is unlikely to be seconds: "
-                'give the field its unit, as in Annotated[timedelta, barrow.Unit("ns")]'
+                'give the field its unit with barrow.Unit: "ns" for Go, "ms" for Java and JavaScript'
             )
         return (self._unit or Unit("s")).span(digits)
 

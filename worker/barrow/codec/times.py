@@ -173,5 +173,5 @@ def _plausible_unit(digits: str) -> Unit:
         return _MILLISECONDS
     raise ValueError(
         "it is neither seconds from 1973 to 2100 nor milliseconds from 2001 to 2100; "
-        'give the field its unit, as in Annotated[datetime, barrow.Unit("ms")]'
+        'give the field its unit with barrow.Unit: "s", "ms", "us" or "ns"'
     )
