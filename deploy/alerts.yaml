@@ -105,3 +105,11 @@ groups:
         annotations:
           summary: "The last run of {{ $labels.pipeline }} failed"
           description: "`barrow periodic` shows the error."
+
+      - alert: BarrowRechargesHeld
+        expr: max by (pipeline) (barrow_commission_held_recharges) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} recharges are held, and keep their month open"
+          description: "Another server may have counted them. `barrow commission held` shows why. Release or drop them."

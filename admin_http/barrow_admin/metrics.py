@@ -10,12 +10,14 @@ import trio
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
+from sqlalchemy.exc import DBAPIError
 from starlette.requests import Request
 from starlette.responses import Response
 
 import barrow
 from barrow.engine import outages
 from barrow.operations.queues import QueueDetail, detail
+from barrow.pipelines.commission import held
 from barrow.sources.redis_list.timetable import LastRun
 from barrow_admin.about import Served
 from barrow_admin.stores import Stores
@@ -41,6 +43,8 @@ class Metrics:
                     reads.start_soon(self._read, pipeline, partial(detail, pipeline), scrape.queues)
                 for job in self._served.periodic:
                     reads.start_soon(self._read, job.pipelines()[0], job.timetable.last_run, scrape.runs)
+                if "commission" in self._served.built_in:
+                    reads.start_soon(self._read_held, scrape)
         scrape.stores = {store.name: outages.is_down(store.name) for store in self._stores.watched.values()}
         return Response(generate_latest(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
@@ -48,12 +52,17 @@ class Metrics:
         with suppress(barrow.BarrowError):
             into[pipeline.name] = await self._stores.behind([pipeline]).call(read, self._slots)
 
+    async def _read_held(self, scrape: "_Scrape") -> None:
+        with suppress(barrow.BarrowError, DBAPIError):  # such as a table that is not migrated yet
+            scrape.held["commission"] = await self._stores.named("database").call(held.count, self._slots)
+
 
 @dataclass(eq=False)
 class _Scrape(Collector):
     names: list[str]
     queues: dict[str, QueueDetail] = field(default_factory=dict)
     runs: dict[str, LastRun | None] = field(default_factory=dict)
+    held: dict[str, int] = field(default_factory=dict)
     stores: dict[str, bool] = field(default_factory=dict)
 
     def collect(self) -> Iterator[Metric]:
@@ -78,6 +87,7 @@ class _Scrape(Collector):
         yield _gauge("barrow_periodic_last_run_timestamp_seconds", "When the last run ended.", ended)
         failed = {name: run.outcome != "done" for name, run in runs.items()}
         yield _gauge("barrow_periodic_last_run_failed", "1 if the last run failed.", failed)
+        yield _gauge("barrow_commission_held_recharges", "Recharges that wait for an admin.", self.held)
         yield _gauge("barrow_store_down", "1 while the store does not answer.", self.stores, label="store")
 
 

@@ -88,6 +88,13 @@ class NewRecharge(msgspec.Struct, frozen=True, rename="camel"):
     occurred_at: datetime | None = None
 
 
+class HeldChoice(msgspec.Struct, frozen=True, rename="camel"):
+    event_ids: Annotated[
+        list[Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")]],
+        msgspec.Meta(min_length=1, max_length=MAX_PAGE_SIZE),
+    ]
+
+
 class RecordFilter(Page, frozen=True):
     status: Id | None = None
     user_id: Id | None = None

@@ -14,7 +14,7 @@ from barrow.operations.dead import DeadPage, Removal, mark
 from barrow.operations.periodic import Schedule
 from barrow.operations.queues import Length, Queue, QueueDetail, Worker
 from barrow.pipelines import commission
-from barrow.pipelines.commission import listing
+from barrow.pipelines.commission import held, listing
 from barrow.pipelines.commission.operations import StatsQuery
 from barrow.pipelines.reports import operations as reports
 from barrow.pipelines.reports.operations import BatchOutcome, RecordId
@@ -25,6 +25,7 @@ from barrow_admin.requests import (
     Answers,
     DeadChoice,
     DeadFilter,
+    HeldChoice,
     ManyRecords,
     Minutes,
     NewRecharge,
@@ -137,7 +138,12 @@ _COMMISSION = [
         "/api/admin/commission",
         Role.ADMIN,
         "database",
-        [Route("GET", "/totals", PeriodPage, listing.TotalsPage, listing.totals)],
+        [
+            Route("GET", "/totals", PeriodPage, listing.TotalsPage, listing.totals),
+            Route("GET", "/held", Page, held.HeldPage, held.listing),
+            Route("POST", "/held/release", HeldChoice, held.Decided, held.release),
+            Route("POST", "/held/drop", HeldChoice, held.Decided, held.drop),
+        ],
     ),
 ]
 

@@ -7,18 +7,19 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Executable,
+    LargeBinary,
     Select,
+    Text,
     bindparam,
     case,
     delete,
     func,
-    null,
     select,
     update,
 )
 
 from barrow_domain.commission.sql import one_of, rows_like
-from barrow_domain.commission.tables import accepted, events
+from barrow_domain.commission.tables import accepted, events, outbox
 from barrow_domain.dialects import epoch_seconds, upsert
 from barrow_domain.queries import run
 
@@ -26,6 +27,12 @@ _REST_SECONDS = 3600
 
 _NOT_HELD = accepted.c.held.is_(None)
 _ACCEPTED_AT = func.coalesce(accepted.c.accepted_at, accepted.c.sent_at)  # older rows have only the second
+_EVENT, _BODY = bindparam("event", type_=Text), bindparam("task", type_=LargeBinary)
+_END_REST = (
+    update(accepted)
+    .where(accepted.c.event_id == _EVENT, accepted.c.error.is_not(None), _NOT_HELD)
+    .values(body=_BODY, accepted_at=_ACCEPTED_AT, sent_at=0)
+)
 _keeping: dict[str, Executable] = {}  # by dialect
 
 
@@ -33,33 +40,28 @@ class Entry(NamedTuple):
     event_id: str
     body: bytes
     accepted_at: float
+    traces: str | None  # as `traces.note` gave them. The first release noted none
     error: str | None
     held: str | None
 
 
-def keep(db: Connection, event_id: str, body: bytes) -> bool:
-    """True if its task is to be sent: not when the same event is on its way already, or is held."""
+def keep(db: Connection, event_id: str, body: bytes, traces: str) -> bool:
+    """True if the event is new, and so its task is to be sent. A repeat of one that failed ends its rest."""
     if (keeping := _keeping.get(db.dialect.name)) is None:
         keeping = _keeping[db.dialect.name] = _build_keeping(db)
-    [kept] = run(
-        db, (keeping, {"event": event_id, "task": body})
-    )  # `db` may be a handler's, with its own role
+    values = {"event": event_id, "task": body, "noted": traces}
+    [kept] = run(db, (keeping, values))  # `db` may be a handler's, with its own role
+    if not kept:
+        run(db, (_END_REST, values))
     return bool(kept)
 
 
 def _build_keeping(db: Connection) -> Executable:
-    values = {
-        "body": bindparam("task", type_=accepted.c.body.type),
-        "sent_at": epoch_seconds(db),
-        "error": null(),
-    }
-    failed = accepted.c.error.is_not(None) & _NOT_HELD
-    return (
-        upsert(db, accepted)
-        .values(event_id=bindparam("event"), accepted_at=epoch_seconds(db), **values)
-        .on_conflict_do_update(index_elements=["event_id"], set_=values, where=failed)
-        .returning(accepted.c.event_id)
-    )
+    uncounted = ~select(events).where(events.c.event_id == _EVENT).exists()
+    values = select(_EVENT, _BODY, bindparam("noted", type_=Text), epoch_seconds(db), epoch_seconds(db))
+    columns = ["event_id", "body", "traces", "accepted_at", "sent_at"]
+    new = upsert(db, accepted).from_select(columns, values.where(uncounted))
+    return new.on_conflict_do_nothing().returning(accepted.c.event_id)
 
 
 def remove(db: Connection, event_ids: Collection[str]) -> None:
@@ -70,21 +72,34 @@ def remove(db: Connection, event_ids: Collection[str]) -> None:
 def note_failure(db: Connection, event_id: str, error: str) -> None:
     """Its task was archived. The archive is only in Redis, so it is still sent again, after a rest."""
     failed = update(accepted).where(accepted.c.event_id == event_id)
-    db.execute(failed.values(error=error, sent_at=epoch_seconds(db)))
+    db.execute(failed.values(error=error, accepted_at=_ACCEPTED_AT, sent_at=epoch_seconds(db)))
 
 
-def page(db: Connection, after_event: str, limit: int, *, only_held: bool = False) -> list[Entry]:
+def page(db: Connection, after_event: str, limit: int) -> list[Entry]:
     """By event id."""
     found = _entries().where(accepted.c.event_id > after_event).order_by(accepted.c.event_id).limit(limit)
-    return [Entry(*row) for row in db.execute(found.where(~_NOT_HELD) if only_held else found)]
+    return [Entry(*row) for row in db.execute(found)]
 
 
-def overdue(db: Connection, seconds: float, limit: int) -> list[Entry]:
-    """Those that were last sent more than `seconds` ago, and are not held."""
+def held(db: Connection, offset: int = 0, limit: int | None = None) -> list[Entry]:
+    """By event id."""
+    found = _entries().where(~_NOT_HELD).order_by(accepted.c.event_id).offset(offset).limit(limit)
+    return [Entry(*row) for row in db.execute(found)]
+
+
+def count_held(db: Connection) -> int:
+    return db.execute(select(func.count()).where(~_NOT_HELD)).scalar_one()
+
+
+def overdue(db: Connection, queue: str, seconds: float, limit: int) -> list[Entry]:
+    """Those that were last sent more than `seconds` ago, and are neither held nor still in the outbox."""
     now = db.execute(select(epoch_seconds(db))).scalar_one()
     rest = case((accepted.c.error.is_(None), 0), else_=_REST_SECONDS)
-    found = _entries().where(accepted.c.sent_at + rest < now - seconds, _NOT_HELD)
-    return [Entry(*row) for row in db.execute(found.order_by(accepted.c.sent_at).limit(limit))]
+    due = (accepted.c.sent_at + rest < now - seconds, _NOT_HELD)
+    found = db.execute(_entries().where(*due).order_by(accepted.c.sent_at).limit(limit)).all()
+    bodies = select(accepted.c.body).where(_among([row.event_id for row in found]))
+    unsent = set(db.scalars(select(outbox.c.body).where(outbox.c.queue == queue, outbox.c.body.in_(bodies))))
+    return [Entry(*row) for row in found if row.body not in unsent]
 
 
 def take_to_resend(db: Connection, event_ids: Collection[str]) -> list[bytes]:
@@ -104,8 +119,7 @@ def release_held(db: Connection, event_ids: Collection[str]) -> list[bytes]:
 
 def drop_held(db: Connection, event_ids: Collection[str], period: str) -> int:
     """Record those that are held as counted in this period, so that no repeat counts. Says how many."""
-    held = select(accepted.c.event_id).where(_among(event_ids), ~_NOT_HELD)
-    dropped = sorted(db.scalars(held))
+    dropped = sorted(db.scalars(select(accepted.c.event_id).where(_among(event_ids), ~_NOT_HELD)))
     # The events first and in order, as when counting, so that the two cannot deadlock.
     counted = rows_like([(event, period) for event in dropped], *events.c)
     db.execute(upsert(db, events).from_select(list(events.c), counted).on_conflict_do_nothing())
@@ -113,9 +127,9 @@ def drop_held(db: Connection, event_ids: Collection[str], period: str) -> int:
     return len(dropped)
 
 
-def _entries() -> Select[str, bytes, float, str | None, str | None]:
+def _entries() -> Select[str, bytes, float, str | None, str | None, str | None]:
     c = accepted.c
-    return select(c.event_id, c.body, _ACCEPTED_AT, c.error, c.held)
+    return select(c.event_id, c.body, _ACCEPTED_AT, c.traces, c.error, c.held)
 
 
 def _among(event_ids: Collection[str]) -> ColumnElement[bool]:

@@ -1,23 +1,21 @@
 """Which work the closing of a period waits for. Later work does not delay it, whatever month it names."""
 
-from sqlalchemy import BigInteger, Connection, LargeBinary, column, func, select, table, update
+from sqlalchemy import Connection, func, select, update
 
-from barrow_domain.commission.tables import cutoffs
+from barrow_domain.commission.tables import cutoffs, outbox
 from barrow_domain.dialects import epoch_seconds, upsert
-
-_outbox = table("barrow_outbox", column("position", BigInteger), column("queue"), column("body", LargeBinary))
 
 
 def outbox_position(db: Connection, period: str) -> int:
     """Where the outbox ended when this was first asked for the period."""
-    last = select(func.coalesce(func.max(_outbox.c.position), 0)).scalar_subquery()
+    last = select(func.coalesce(func.max(outbox.c.position), 0)).scalar_subquery()
     db.execute(upsert(db, cutoffs).values(period=period, outbox_position=last).on_conflict_do_nothing())
     return int(db.execute(select(cutoffs.c.outbox_position).where(cutoffs.c.period == period)).scalar_one())
 
 
 def in_outbox(db: Connection, queue: str, through: int, limit: int) -> list[tuple[int, bytes]]:
     """The positions and bodies of the queue's last rows up to that position, last first."""
-    c = _outbox.c
+    c = outbox.c
     rows = select(c.position, c.body).where(c.queue == queue, c.position <= through)
     return [(position, body) for position, body in db.execute(rows.order_by(c.position.desc()).limit(limit))]
 

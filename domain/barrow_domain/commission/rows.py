@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 import msgspec
-from sqlalchemy import Column, ColumnElement, Connection, func, literal, select, update
+from sqlalchemy import Column, ColumnElement, Connection, Table, func, literal, select, update
 
 from barrow_domain.commission import periods
 from barrow_domain.commission.sql import lock, one_of, rows_like
@@ -29,23 +29,24 @@ class Row(msgspec.Struct, frozen=True):
     completed: bool
 
 
+def columns(stats: Table) -> list[ColumnElement[Any]]:
+    """What `as_row` takes."""
+    c = stats.c
+    numbers = (func.coalesce(number, 0) for number in (c.version, c.total_count, c.total_amount))
+    return [c.id, c.status, *numbers]
+
+
+def as_row(row_id: int, status: str, version: int, count: int, amount: int) -> Row:
+    return Row(row_id, int(version), Sales(int(count), int(amount)), status == Status.COMPLETED)
+
+
 def find(db: Connection, keys: Collection[Key]) -> dict[Key, Row]:
     """Where a key has several rows, the first is the one that counts."""
-    c = tables().stats.c
-    numbers = (func.coalesce(number, 0) for number in (c.version, c.total_count, c.total_amount))
-    found = select(c.allocation_id, c.period, c.id, c.status, *numbers)
-    last_first = found.where(one_of(keys, c.allocation_id, c.period)).order_by(c.id.desc())
-    return {
-        Key(int(allocation_id), period): Row(
-            row_id, int(version), Sales(int(n), int(fen)), status == Status.COMPLETED
-        )
-        for allocation_id, period, row_id, status, version, n, fen in db.execute(last_first)
-    }
-
-
-def unchanged_since(db: Connection, row: Row, moment: datetime) -> bool:
-    c = tables().stats.c
-    return bool(db.scalar(select(c.updated_at < literal(moment, Timestamp)).where(c.id == row.id)))
+    stats = tables().stats
+    c = stats.c
+    found = select(c.allocation_id, c.period, *columns(stats)).where(one_of(keys, c.allocation_id, c.period))
+    last_first = db.execute(found.order_by(c.id.desc()))
+    return {Key(int(allocation_id), period): as_row(*row) for allocation_id, period, *row in last_first}
 
 
 def write(db: Connection, totals: Mapping[Key, Sales], seen: Mapping[Key, Row], now: datetime) -> list[Key]:

@@ -1,18 +1,30 @@
 """All that the database knows of a total."""
 
-from collections.abc import Collection
-from datetime import datetime
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Executable,
+    FromClause,
+    Table,
+    Text,
+    bindparam,
+    select,
+)
 
-from barrow_domain.commission import ledger, rows
-from barrow_domain.commission.values import NO_SALES, Key, Tally
+from barrow_domain.commission import ledger, rows, tables
+from barrow_domain.commission.values import Key, Tally, Trace
+from barrow_domain.queries import as_json, rows_in, run
 
 
 class Standing(NamedTuple):
     row: rows.Row | None
     entry: Tally | None  # in the ledger
+    syncs: int  # how often barrow has written the entry to the row
 
     @property
     def completed(self) -> bool:
@@ -27,26 +39,53 @@ class Standing(NamedTuple):
             self.row.total if self.completed else self.row.total.at_least(entry.total), entry.counted
         )
 
+    @property
+    def trace(self) -> Trace:
+        """Nothing that barrow does changes this: not counting, not a sync, and not completing the row."""
+        version = self.row.version if self.row else 0
+        return Trace(self.tally.inherited, version - self.syncs - self.completed)
+
 
 def of(db: Connection, keys: Collection[Key]) -> dict[Key, Standing]:
-    # The rows first. A row that is newer than the ledger's entry would pass barrow's own counting off as
-    # inherited, and it would count twice.
-    found = rows.find(db, keys)
-    entries = ledger.find(db, keys)
-    return {key: Standing(found.get(key), entries.get(key)) for key in keys}
+    """In one snapshot. A row newer than its entry would pass barrow's own counting off as inherited."""
+    [found] = run(db, (_query(tables.tables().stats), {"keys": as_json(keys), "size": len(keys)}))
+    known = {Key(allocation_id, period): _standing(rest) for allocation_id, period, *rest in found}
+    return {key: known[key] for key in keys}
 
 
-def raised_by_others(
-    db: Connection, questions: Collection[tuple[Key, datetime]]
-) -> set[tuple[Key, datetime]]:
-    """Those where another program may have added to the total since that time."""
-    keys = {key for key, _ in questions}
-    known, inherited_at = of(db, keys), ledger.inherited_at(db, keys)
+def inherit_from_rows(db: Connection, after_period: str) -> None:
+    """Take in what others have added to the rows, before barrow's own counting makes up the difference."""
+    stats, entry = tables.tables().stats, tables.ledger.c
+    row = stats.c
+    behind = select(entry.allocation_id, entry.period).where(
+        entry.period > after_period,
+        _same_key(stats, tables.ledger),
+        (row.total_count > entry.inherited_count + entry.counted_count)
+        | (row.total_amount > entry.inherited_amount + entry.counted_amount),
+    )
+    known = of(db, {Key(*key) for key in db.execute(behind)})
+    ledger.inherit(db, {key: Tally(each.tally.inherited) for key, each in known.items()})
 
-    def raised(key: Key, since: datetime) -> bool:
-        row, entry = known[key]
-        if entry:
-            return known[key].tally.total != entry.total or inherited_at.get(key, 0) >= since.timestamp()
-        return row is not None and row.total != NO_SALES and not rows.unchanged_since(db, row, since)
 
-    return {question for question in questions if raised(*question)}
+@cache
+def _query(stats: Table) -> Executable:
+    listed = rows_in(bindparam("keys", type_=Text), allocation_id=BigInteger, period=Text)
+    # The limit tells the planner how few they are, so that it uses the indexes.
+    keys = listed.limit(bindparam("size", type_=BigInteger)).subquery()
+    found = select(keys, *rows.columns(stats), tables.ledger.c.syncs, *ledger.FIGURES).select_from(keys)
+    for table in (stats, tables.ledger):
+        found = found.outerjoin(table, _same_key(table, keys))
+    return found.order_by(stats.c.id.desc())  # where a key has several rows, the first is the one that counts
+
+
+def _same_key(one: FromClause, other: FromClause) -> ColumnElement[bool]:
+    return (one.c.allocation_id == other.c.allocation_id) & (one.c.period == other.c.period)
+
+
+def _standing(values: Sequence[Any]) -> Standing:
+    row, (syncs, *figures) = values[:5], values[5:]
+    return Standing(
+        None if row[0] is None else rows.as_row(*row),
+        None if syncs is None else ledger.as_tally(*figures),
+        syncs or 0,
+    )

@@ -14,6 +14,8 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    column,
+    table,
 )
 from sqlalchemy.schema import conv
 
@@ -58,7 +60,7 @@ ledger = Table(
     Column("inherited_amount", BigInteger, nullable=False),
     Column("counted_count", BigInteger, nullable=False),
     Column("counted_amount", BigInteger, nullable=False),
-    Column("inherited_at", Double),  # when barrow last found that others had added to it
+    Column("syncs", BigInteger, nullable=False, server_default="0"),  # barrow's writes to the total's row
     Index("barrow_commission_ledger_period", "period", "allocation_id"),
 )
 
@@ -80,6 +82,7 @@ accepted = Table(
     Column("sent_at", Double, nullable=False),
     Column("error", Text),
     Column("accepted_at", Double),
+    Column("traces", Text),  # JSON: others' work on the totals that it may count in, when it was accepted
     Column("held", Text),  # why it is not sent again until an admin decides
 )
 
@@ -102,3 +105,6 @@ cutoffs = Table(
 )
 
 OWN_TABLES = tuple(_own.tables.values())
+
+# The engine's, which is only read here.
+outbox = table("barrow_outbox", column("position", BigInteger), column("queue"), column("body", LargeBinary))

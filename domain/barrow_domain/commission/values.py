@@ -73,6 +73,13 @@ class Tally(msgspec.Struct, frozen=True):
         return self.total - self.counted
 
 
+class Trace(NamedTuple):
+    """What shows of other programs' work on a total."""
+
+    sales: Sales = NO_SALES
+    writes: int = 0  # to its row, which show even if their amounts cancel
+
+
 class TotalTooLarge(Exception):
     def __init__(self, key: Key) -> None:
         super().__init__(f"allocation {key.allocation_id}'s total for {key.period} would not fit in 64 bits")

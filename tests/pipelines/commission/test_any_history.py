@@ -1,5 +1,6 @@
 """Random histories on real stores. Around each of barrow's calls to a store, anything else may happen."""
 
+import json
 import random
 from collections import defaultdict
 from contextlib import contextmanager, suppress
@@ -11,12 +12,14 @@ import pytest
 
 import barrow
 from barrow.database import database
-from barrow.engine import inbox
+from barrow.engine import inbox, outbox
+from barrow.engine.outcomes import Dead, Done
 from barrow.pipelines import commission
-from barrow.pipelines.commission import totals, upkeep
-from barrow_domain.commission import closing
+from barrow.pipelines.commission import held, pipeline, resending, tasks, totals, upkeep
+from barrow.sources.asynq.wire import TaskMessage
+from barrow_domain.commission import accepted, closing, periods
 from barrow_domain.commission.values import Recharge
-from tests.support.commission import read
+from tests.support.commission import QUEUE, TABLE, count, read
 
 ZONES = ["UTC", "Asia/Shanghai", "America/New_York", "Pacific/Kiritimati", "Asia/Kathmandu"]
 ALLOCATIONS = range(4)
@@ -178,3 +181,169 @@ def test_the_totals_always_equal_the_sum_of_the_recharges(seed, go, monkeypatch)
         key: (*total, "completed") for key, total in expected.items()
     }
     assert go.redis.keys("commission:stats:*") == []
+
+
+class Handovers:
+    """Accepted recharges on a queue that barrow and a Go server consume in turns, and that Redis may lose."""
+
+    def __init__(self, seed, go):
+        self.random, self.go, self.now = random.Random(seed), go, pipeline.now()
+        self.months = [periods.before(month := periods.current(self.now)), month]
+        self.worker = tasks.source().consumer()
+        self.sales = {}  # by event: (allocation, count, amount)
+        self.by_go, self.by_barrow, self.refunded = set(), set(), set()
+        self.wiped = set()  # the allocations whose rows were reset or deleted
+        for allocation_id in ALLOCATIONS[:2]:
+            self.sales[f"earlier-{allocation_id}"] = (allocation_id, 5, 500)
+            self.by_go.add(f"earlier-{allocation_id}")
+            go.save(allocation_id, 5, 500, month)
+
+    async def step(self, *, with_go):
+        actions = {
+            self.accept: 8,
+            self.repeat: 1,
+            self.lose_redis: 3,
+            self.resend: 3,
+            self.go_takes_a_turn: 3 * with_go,
+            self.become_the_first_releases: with_go,
+            partial(upkeep.sync, self.now): 2,
+            partial(upkeep.archive, self.now): 0.5,
+        }
+        self.random.choices(list(actions), list(actions.values()))[0]()
+        if self.random.random() < 0.3:
+            await self.consume(self.random.randint(1, 2), failing=self.random.random() < 0.3)
+
+    def accept(self):
+        pick, event = self.random.choice, f"event-{len(self.sales)}"
+        self.sales[event] = (pick(ALLOCATIONS), pick([0, 1, 1]), pick([0, 100, 100]))
+        when = pick([None, None, periods.end(self.months[0], UTC)])
+        with pick([barrow.transaction, self.go.database.begin])() as db:  # the second leaves it in the outbox
+            commission.recharge(*self.sales[event], event_id=event, occurred_at=when, db=db)
+
+    def repeat(self):
+        if events := sorted(event for event in self.sales if event.startswith("event")):
+            commission.recharge(*self.sales[event := self.random.choice(events)], event_id=event)
+
+    def become_the_first_releases(self):
+        self.go.execute("update barrow_commission_accepted set traces = null")
+        self.go.redis.delete(QUEUE + "barrow:tracked")
+
+    def lose_redis(self, keys="*"):
+        for key in self.go.redis.keys(keys):
+            if key != b"barrow:identity":
+                self.go.redis.delete(key)
+
+    def resend(self):
+        self.go.execute("update barrow_commission_accepted set sent_at = sent_at - 3700")
+        resending.resend(commission.build(), self.now)
+
+    async def consume(self, most, failing=False):
+        outbox.send(tasks.source())
+        if not tasks.source().counts().waiting:
+            return
+        for claim in await self.worker.receive(most):
+            recharge = tasks.codec.decode(claim.body)
+            if failing:
+                with barrow.transaction() as db:
+                    accepted.note_failure(db, recharge.event, "denied")
+            else:
+                assert recharge.event not in self.by_go or self.sales[recharge.event][1:] == (0, 0)
+                self.by_barrow.add(recharge.event)
+                count(recharge, now=self.now)
+            await self.worker.settle([(claim, Dead("denied") if failing else Done())])
+
+    def go_takes_a_turn(self):
+        upkeep.sync(self.now)
+        counted = self.go_serves()
+        ending = self.random.choice(["saves", "saves", "refunds", "archives", "wipes", "stops", "loses"])
+        if ending == "loses":
+            self.lose_redis()
+        elif ending == "stops":
+            self.by_go.update(counted)
+            self.lose_redis("asynq:*")
+            upkeep.sync(self.now)
+        else:
+            self.by_go.update(counted)
+            self.go_saves(counted, ending)
+            self.lose_redis("*" if ending == "wipes" else self.random.choice(["*", "asynq:*", "none"]))
+        commission.build().check()
+
+    def go_serves(self):
+        """Gives the key in which it counted each event. Like any Go server, it knows nothing of repeats."""
+        outbox.send(tasks.source())
+        with barrow.transaction(read_only=True) as db:
+            closed = closing.last_closed(db)
+        counted = {}
+        while task_id := self.go.redis.rpop(QUEUE + "pending"):
+            task = f"{QUEUE}t:{task_id.decode()}"
+            sale = json.loads(TaskMessage.FromString(self.go.redis.hget(task, "msg")).payload)
+            month = self.random.choice([sale["occurred_at"][:7], self.months[1]])
+            key = (sale["allocation_id"], month if month > closed else self.months[1])
+            assert sale["event_id"] not in {*self.by_go, *self.by_barrow, *counted} or not any(
+                self.sales[sale["event_id"]][1:]
+            )
+            if self.go.hash(*key) is None:
+                self.go.add(key[0], *self.go.rows().get(key, (0, 0))[:2], key[1])
+            self.go.add(key[0], sale["sales_count"], sale["sales_amount"], key[1])
+            self.go.redis.delete(task)
+            self.go.redis.incr(QUEUE + "processed")
+            counted[sale["event_id"]] = key
+        return counted
+
+    def go_saves(self, counted, ending):
+        for key in counted.values():
+            self.go.save(key[0], *self.go.hash(*key), key[1])
+        for event, key in counted.items():
+            if ending == "refunds":
+                self.go.add(key[0], *(-figure for figure in self.sales[event][1:]), key[1])
+                self.go.save(key[0], *self.go.hash(*key), key[1])
+                self.refunded.add(event)
+            elif ending == "wipes":
+                change = self.random.choice(
+                    [f"delete from {TABLE}", f"update {TABLE} set total_count = 0, total_amount = 0"]
+                )
+                self.go.execute(
+                    f"{change} where allocation_id = :id and period = :period", id=key[0], period=key[1]
+                )
+                self.wiped.add(key[0])
+                self.by_go.remove(event)  # it is in no total now
+        if ending == "archives":
+            with barrow.transaction() as db:
+                closing.close(db, self.months[0], self.now)
+            self.go.execute(
+                f"update {TABLE} set status = 'completed', version = version + 1 where period = :period",
+                period=self.months[0],
+            )
+
+    async def count_the_rest(self):
+        self.resend()
+        await self.consume(1000)
+
+    def expected(self, allocation_id):
+        sales = [sale for event, sale in self.sales.items() if event not in self.refunded]
+        return [sum(sale[figure] for sale in sales if sale[0] == allocation_id) for figure in (1, 2)]
+
+    def found(self, allocation_id):
+        totals = [read(allocation_id, month, self.now) for month in self.months]
+        return [sum(total[figure] for total in totals) for figure in (0, 1)]
+
+
+@pytest.mark.parametrize(("seed", "with_go"), [(seed, seed >= 2) for seed in range(8)])
+async def test_each_accepted_recharge_counts_once_and_only_a_go_server_makes_work_for_an_admin(
+    seed, with_go, go
+):
+    history = Handovers(seed, go)
+    for _ in range(60):
+        await history.step(with_go=with_go)
+    await history.count_the_rest()
+    await history.count_the_rest()
+
+    undecided = {each.event_id for each in held.recharges()}
+    assert with_go or not undecided
+    held.drop(undecided & history.by_go)
+    held.release(undecided - history.by_go)
+    await history.count_the_rest()
+    assert go.execute("select event_id from barrow_commission_accepted") == []
+    for each in ALLOCATIONS:
+        found, expected = history.found(each), history.expected(each)
+        assert found == (list(map(min, found, expected)) if each in history.wiped else expected)

@@ -135,6 +135,7 @@ async def test_an_archived_recharge_rests_unless_it_is_asked_for_again(go):
     assert (waiting(), commission.build().source.counts().dead) == (0, 1)
 
     commission.recharge(2, 1, 1, event_id="too-much")
+    await pipeline.resend.run_now()
     await run_until_idle(commission.build())
     assert total(2) == (1, 1)
 

@@ -1,12 +1,16 @@
 """The `commission` pipeline's own commands."""
 
 from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
 
 import click
 
 from barrow.cli.command import Command, explaining_refusals
 from barrow.cli.output import cell, print_json, print_table
 from barrow.errors import BarrowError
+
+if TYPE_CHECKING:
+    from barrow.pipelines.commission.held import Decided
 
 _event_option = click.option(
     "--id", "ids", multiple=True, help="A held recharge's event id. May be repeated."
@@ -57,7 +61,9 @@ def drop(ids: tuple[str, ...], everything: bool) -> None:
     _decide(held.drop, "Dropped", ids, everything)
 
 
-def _decide(act: Callable[[Collection[str]], int], done: str, ids: tuple[str, ...], everything: bool) -> None:
+def _decide(
+    act: Callable[[Collection[str]], "Decided"], done: str, ids: tuple[str, ...], everything: bool
+) -> None:
     from barrow.pipelines.commission import held
 
     if bool(ids) == everything:
@@ -66,5 +72,5 @@ def _decide(act: Callable[[Collection[str]], int], done: str, ids: tuple[str, ..
         known = {recharge.event_id for recharge in held.recharges()}
         if unknown := sorted(set(ids) - known):
             raise BarrowError(f"no held recharge has the id {cell(', '.join(unknown))}, so nothing was done")
-        count = act(ids or sorted(known))
+        count = act(ids or sorted(known)).count
     click.echo(f"{done} {count} held {'recharge' if count == 1 else 'recharges'}.")

@@ -5,18 +5,21 @@ import { queuePath } from "./api.js";
 import { h } from "./dom.js";
 import { counted, number } from "./format.js";
 import { holdUp } from "./health.js";
+import { HELD } from "./held.js";
 import { together, watch } from "./live.js";
 
 const RECENT_MINUTES = 5;
 
 /** `queues` are the pipelines' latest details, each with its `name`. */
-export function attention(queues) {
+export function attention(queues, builtIn) {
   const schedules = watch("api/admin/periodic", { seconds: 5 });
   const down = watch("api/admin/outages");
-  const all = [...queues, schedules, down];
+  const held = builtIn.includes("commission") ? [watch(`${HELD}?pageSize=1`, { seconds: 5 })] : [];
+  const all = [...queues, schedules, down, ...held];
   const findings = [
     ...outages(all, down.data ?? []).map((message) => finding("bad", null, h("strong", message))),
     ...queues.flatMap(({ data }) => (data ? [stuck(data), failing(data), dead(data)] : [])),
+    ...held.map(({ data }) => data && undecided(data)),
     ...(schedules.data ?? []).map(failedRun),
   ].filter(Boolean);
   if (findings.length)
@@ -68,6 +71,12 @@ function dead({ name, dead: count }) {
   const newest = watch(`${queuePath(name, "dead")}?pageSize=1`, { seconds: 5 }).data?.items[0];
   const words = [h("strong", name), ` has ${counted(count, "dead message")}`];
   return finding("bad", link(["pipelines", name, "dead"]), words, newest?.error);
+}
+
+function undecided({ total, items }) {
+  if (!total) return null;
+  const words = [h("strong", "commission"), ` has ${counted(total, "held recharge")}`];
+  return finding("bad", link(["commission"]), words, items[0]?.cause);
 }
 
 function failedRun({ name, lastRun }) {

@@ -1,8 +1,9 @@
-// Each allocation's commission totals in a month.
+// Each allocation's commission totals in a month, under any recharges that are held.
 
 import { withQuery } from "./address.js";
 import { h } from "./dom.js";
 import { number, yuan } from "./format.js";
+import { heldRecharges } from "./held.js";
 import { watch } from "./live.js";
 import { pager, table } from "./table.js";
 import { badge, filters, heading, loaded } from "./widgets.js";
@@ -14,7 +15,8 @@ const COLUMNS = [
   { title: "Amount", kind: "number", cell: ({ totalAmount }) => yuan(totalAmount) },
 ];
 
-export function commission({ query: { period, page } }) {
+export function commission(visit) {
+  const { period, page } = visit.query;
   const latest = watch(withQuery("api/admin/commission/totals", { period, page }), { seconds: 5 });
   const month = {
     name: "period",
@@ -34,6 +36,7 @@ export function commission({ query: { period, page } }) {
   ];
   return [
     heading("Commission", "Each allocation’s totals for the month.", filters("Show", [month])),
-    h("section.card", loaded(latest, list)),
+    heldRecharges(visit),
+    h("section.card", { key: "totals" }, loaded(latest, list)),
   ];
 }

@@ -9,8 +9,11 @@ down_revision = "0005"
 
 def upgrade() -> None:
     op.add_column("barrow_commission_accepted", sa.Column("accepted_at", sa.Double))
+    op.add_column("barrow_commission_accepted", sa.Column("traces", sa.Text))
     op.add_column("barrow_commission_accepted", sa.Column("held", sa.Text))
-    op.add_column("barrow_commission_ledger", sa.Column("inherited_at", sa.Double))
+    op.add_column(
+        "barrow_commission_ledger", sa.Column("syncs", sa.BigInteger, nullable=False, server_default="0")
+    )
 
     bytewise = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
     op.create_table(

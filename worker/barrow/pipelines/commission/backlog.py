@@ -52,7 +52,7 @@ class Backlog:
         }
         failed_events = [
             entry.event_id
-            for entries in accepted_pages()
+            for entries in _accepted_pages()
             for entry in entries
             if entry.error and self._closed < self._period(entry.body, None) <= through
         ]
@@ -75,7 +75,7 @@ class Backlog:
                 cutoff = cutoffs.sent_before(db, self._ended)
         cutoff = max(cutoff, periods.start(periods.after(self._ended), self._now.tzinfo).timestamp())
 
-        for entries in accepted_pages():
+        for entries in _accepted_pages():
             due = [each for each in entries if each.accepted_at <= cutoff and (each.held or not each.error)]
             for entry, fate in zip(due, self._source.fates([each.body for each in due]), strict=True):
                 if fate not in ("retrying", "dead"):
@@ -114,11 +114,11 @@ class Backlog:
         return period
 
 
-def accepted_pages(*, only_held: bool = False) -> Iterator[list[accepted.Entry]]:
+def _accepted_pages() -> Iterator[list[accepted.Entry]]:
     last = ""
     while True:
         with barrow.transaction(read_only=True) as db:
-            entries = accepted.page(db, last, _PAGE, only_held=only_held)
+            entries = accepted.page(db, last, _PAGE)
         yield entries
         if len(entries) < _PAGE:
             return

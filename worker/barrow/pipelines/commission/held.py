@@ -7,7 +7,7 @@ import msgspec
 import structlog
 
 import barrow
-from barrow.pipelines.commission import backlog, tasks
+from barrow.pipelines.commission import tasks
 from barrow.pipelines.commission.pipeline import build, now
 from barrow_domain.commission import accepted, periods
 
@@ -23,26 +23,48 @@ class HeldRecharge(msgspec.Struct, frozen=True, rename="camel"):
     cause: str
 
 
-def recharges() -> list[HeldRecharge]:
+class HeldPage(msgspec.Struct, frozen=True, rename="camel"):
+    items: list[HeldRecharge]
+    total: int
+    page: int
+    page_size: int
+
+
+class Decided(msgspec.Struct, frozen=True):
+    count: int  # of those that were still held
+
+
+def recharges(offset: int = 0, limit: int | None = None) -> list[HeldRecharge]:
     """By event id."""
-    return [_describe(entry) for entries in backlog.accepted_pages(only_held=True) for entry in entries]
+    with barrow.transaction(read_only=True) as db:
+        return [_describe(entry) for entry in accepted.held(db, offset, limit)]
 
 
-def release(event_ids: Collection[str]) -> int:
-    """Have these counted, since nobody else did. Says how many of them were held."""
+def count() -> int:
+    with barrow.transaction(read_only=True) as db:
+        return accepted.count_held(db)
+
+
+def listing(page: int = 1, page_size: int = 20) -> HeldPage:
+    """The recharges that wait for an admin's decision, each with its cause, by event id."""
+    return HeldPage(recharges((page - 1) * page_size, page_size), count(), page, page_size)
+
+
+def release(event_ids: Collection[str]) -> Decided:
+    """Have these held recharges counted, since nobody else did. Those that are not held are left alone."""
     with barrow.transaction() as db:
         bodies = accepted.release_held(db, event_ids)
         build().enqueue_bodies(bodies, db=db)
     log.info("admin released held recharges", recharges=len(bodies), event_ids=list(event_ids))
-    return len(bodies)
+    return Decided(len(bodies))
 
 
-def drop(event_ids: Collection[str]) -> int:
-    """Take these as counted already. Says how many of them were held."""
+def drop(event_ids: Collection[str]) -> Decided:
+    """Take these held recharges as counted already. Those that are not held are left alone."""
     with barrow.transaction() as db:
         dropped = accepted.drop_held(db, event_ids, periods.current(now()))
     log.info("admin dropped held recharges", recharges=dropped, event_ids=list(event_ids))
-    return dropped
+    return Decided(dropped)
 
 
 def _describe(entry: accepted.Entry) -> HeldRecharge:

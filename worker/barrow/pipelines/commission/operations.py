@@ -13,7 +13,7 @@ import barrow
 from barrow.pipelines.commission import totals
 from barrow.pipelines.commission.pipeline import build, now
 from barrow.pipelines.commission.totals import Stats
-from barrow_domain.commission import accepted, periods
+from barrow_domain.commission import accepted, periods, traces
 from barrow_domain.commission.values import Key, Natural
 
 
@@ -46,20 +46,20 @@ def recharge(
 
     It needs no Redis. A value that cannot be right raises `barrow.BadMessage`.
     """
-    commission = build()
+    commission, moment = build(), now()
     message = commission.codec.convert(
         {
             "allocation_id": allocation_id,
             "sales_count": sales_count,
             "sales_amount": sales_amount,
             "event_id": event_id,
-            "occurred_at": occurred_at or now(),
+            "occurred_at": occurred_at or moment,
         }
     )
     message.event_id = event = message.event or str(uuid.uuid4())
     body = commission.codec.encode(message)
     with barrow.transaction() if db is None else nullcontext(db) as joined:
-        if accepted.keep(joined, event, body):
+        if accepted.keep(joined, event, body, traces.note(joined, message, moment)):
             commission.enqueue_bodies([body], db=joined)
     return Accepted(event)
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 import barrow
 from barrow.config import setting
 from barrow.pipelines.commission import resending, tasks, totals, upkeep
-from barrow_domain.commission import accepted, closing
+from barrow_domain.commission import accepted, closing, standing
 from barrow_domain.commission.tables import OWN_TABLES, tables
 from barrow_domain.commission.values import Recharge
 
@@ -63,6 +63,7 @@ def _on_start(db: Connection) -> None:
             "SET default_transaction_isolation = 'read committed'` as BARROW_DATABASE_URL's user"
         )
     closing.adopt_earlier_archives(db, now())
+    standing.inherit_from_rows(db, after_period=closing.last_archived(db))
 
 
 def _on_dead(job: barrow.Job[Recharge], error: str, db: Connection) -> None:
@@ -73,7 +74,9 @@ def _on_dead(job: barrow.Job[Recharge], error: str, db: Connection) -> None:
 @barrow.periodic("0 * * * *", name="commission-sync")
 def sync() -> None:
     log.info("commission synced", rows=upkeep.sync(now()))
-    resending.report_held()
+    with barrow.transaction(read_only=True) as db:
+        if held := accepted.count_held(db):
+            log.warning("recharges are held: `barrow commission held` lists them", recharges=held)
 
 
 # Every hour, so that a period closes soon after a missed run or a backlog. The five minutes are for the

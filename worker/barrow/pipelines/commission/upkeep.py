@@ -99,8 +99,9 @@ def sync_batch(keys: Collection[Key], now: datetime) -> int:
             return changed
         with barrow.transaction() as db:
             keys = rows.write(db, totals, {key: row for key in totals if (row := known[key].row)}, now)
-            ledger.inherit(db, inherited)
-        changed += len(totals) - len(keys)
+            written = totals.keys() - keys
+            ledger.inherit(db, inherited, synced={key for key in written if known[key].entry})
+        changed += len(written)
     if keys:
         raise barrow.Busy(f"others changed or refused {len(keys)} rows {_TRIES} times, such as {min(keys)}")
     return changed
@@ -112,7 +113,7 @@ def _news(known: dict[Key, Standing], now: datetime) -> tuple[dict[Key, Sales], 
     ours = hashes.merge({key: each.tally for key, each in active.items() if each.entry}, now)
     theirs = hashes.read(active.keys() - ours.keys())  # these hashes are left as they are
     totals, inherited = {}, {}
-    for key, (row, entry) in known.items():
+    for key, (row, entry, _) in known.items():
         if found := ours.get(key) or theirs.get(key):
             total = found.total.at_least(row.total) if row else found.total
             if row is None or total != row.total:
