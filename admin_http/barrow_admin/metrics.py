@@ -53,7 +53,7 @@ class Metrics:
             into[pipeline.name] = await self._stores.behind([pipeline]).call(read, self._slots)
 
     async def _read_held(self, scrape: "_Scrape") -> None:
-        with suppress(barrow.BarrowError, DBAPIError):  # such as a table that is not migrated yet
+        with suppress(barrow.BarrowError, DBAPIError):  # the other metrics must still be served
             scrape.held["commission"] = await self._stores.named("database").call(held.count, self._slots)
 
 

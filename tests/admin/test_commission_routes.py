@@ -3,11 +3,13 @@ import pytest
 from barrow.pipelines import commission
 from barrow.pipelines.commission import listing
 from barrow_domain.commission.tables import ledger, tables
+from tests.support.commission import hold, total
 from tests.support.reports import NOW
 from tests.support.serving import run_until_idle
 from tests.support.sidecar import PRODUCER, data, refusal
 
 RECHARGE, STATS = "/api/commission/recharge", "/api/commission/stats"
+HELD = "/api/admin/commission/held"
 SALE = {"allocationId": 2**63 - 1, "salesCount": 1, "salesAmount": 2**53 + 1}
 
 
@@ -53,6 +55,30 @@ async def test_a_bad_request_is_refused_with_its_cause(client, redis):
     assert "2026-01" in refusal(await producer.get(STATS, params={"allocationId": 1, "period": "*"}), 40000)
     assert "allocationId" in refusal(await producer.get(STATS), 40000)
     assert commission.build().source.counts().waiting == 0
+
+
+async def test_an_admin_lists_releases_and_drops_held_recharges(client, connect, sqlite, redis):
+    admin = connect()
+    hold(sqlite, "c", "a", "b", cause="why")
+    page = data(await admin.get(HELD, params={"page": 2, "pageSize": 2}))
+    sale = {"allocationId": 7, "salesCount": 1, "salesAmount": 100, "occurredAt": "2096-01-15T00:00:00Z"}
+    assert page == {"items": [{"eventId": "c", **sale, "cause": "why"}], "total": 3, "page": 2, "pageSize": 2}
+
+    assert data(await admin.post(f"{HELD}/release", json={"eventIds": ["a", "unknown"]})) == {"count": 1}
+    assert data(await admin.post(f"{HELD}/drop", json={"eventIds": ["a", "b"]})) == {"count": 1}
+    await run_until_idle(commission.build())
+    assert total(7, "2096-01") == (1, 100)
+    assert [each["eventId"] for each in data(await admin.get(HELD))["items"]] == ["c"]
+
+
+@pytest.mark.parametrize("verb", ["release", "drop"])
+async def test_only_an_admin_who_names_them_decides_on_held_recharges(verb, client, connect, sqlite):
+    admin = connect()
+    hold(sqlite, "a")
+    assert (await client().post(f"{HELD}/{verb}", json={"eventIds": ["a"]})).status_code == 403
+    for body in ({}, {"eventIds": []}, {"eventIds": ["a\0"]}):
+        assert "eventIds" in refusal(await admin.post(f"{HELD}/{verb}", json=body), 40000)
+    assert data(await admin.get(HELD))["total"] == 1
 
 
 def test_the_totals_list_each_allocation_once_whether_counted_synced_or_both(database):

@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import barrow
 from barrow.engine.outcomes import Dead
 from barrow.pipelines.reports import build
+from tests.support.commission import hold
 from tests.support.dead import bury
 from tests.support.manual import ROOT
 from tests.support.servers import free_port
@@ -61,7 +62,21 @@ async def test_without_redis_the_queue_is_down_and_has_no_false_0(connect):
     assert {name for name, *_ in found} == {"barrow_queue_up", "barrow_store_down"}
 
 
+async def test_held_recharges_are_counted_without_redis_and_left_out_if_unknown(connect, sqlite, monkeypatch):
+    held = ("barrow_commission_held_recharges", "commission")
+    assert held not in await scrape(connect())
+    monkeypatch.setenv("BARROW_PIPELINES", "commission")
+    admin = connect()
+    assert (await scrape(admin))[held] == 0
+    hold(sqlite, "a", "b")
+    assert (await scrape(admin))[held] == 2
+    with sqlite.begin() as db:
+        db.exec_driver_sql("drop table barrow_commission_accepted")
+    assert held not in await scrape(admin)
+
+
 async def test_the_rules_and_the_manual_name_what_is_really_served(connect, redis, monkeypatch):
+    monkeypatch.setenv("BARROW_PIPELINES", "reports,commission")
     monkeypatch.setenv("BARROW_WORKER_BIND", bind := f"127.0.0.1:{free_port()}")
     build().periodic[0].timetable.note(Dead("broken"))
 

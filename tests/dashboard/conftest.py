@@ -88,6 +88,7 @@ def stack(sqs_server, tmp_path_factory):
             settings=settings,
             redis=redis,
             postgres=postgres,
+            engine=engine,
             worker=worker,
             records=records,
         )

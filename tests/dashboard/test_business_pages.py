@@ -1,6 +1,7 @@
 from playwright.sync_api import expect
 
-from tests.dashboard.finding import cell, notice, press, row
+from tests.dashboard.finding import cell, confirm, notice, press, row
+from tests.support.commission import hold
 from tests.support.sidecar import data
 from tests.support.waiting import eventually
 
@@ -55,3 +56,28 @@ def test_commission_totals_keep_every_digit(page, stack):
     page.get_by_label("Month").fill("2001-02")
     press(page, "Show")
     expect(page.get_by_text("Nothing was counted in 2001-02.")).to_be_visible()
+
+
+def test_held_recharges_need_attention_until_they_are_released_or_dropped(page, stack):
+    hold(stack.engine, "order-1", "order-2", "<b>" + "3" * 250, cause="Go may have counted it")
+    page.goto("/")
+    page.get_by_role("link", name="commission has 3 held recharges Go may have counted it").click()
+    expect(cell(row(page, "order-1"), "Amount")).to_have_text("¥1.00")
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.locator("html, section").evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth)")
+
+    press(row(page, "order-2"), "Release")
+    confirm(page, "Go back")
+    press(row(page, "order-1"), "Release")
+    confirm(page, "Release")
+    expect(notice(page)).to_contain_text("Released 1 recharge.")
+    stats = {"allocationId": 7, "period": "2096-01"}
+    eventually(lambda: data(stack.api.get("/api/commission/stats", params=stats))["totalAmount"] == 100)
+
+    expect(page.get_by_role("heading", name="2 held recharges")).to_be_visible()
+    page.get_by_label("Select all on this page").check()
+    data(stack.api.post("/api/admin/commission/held/drop", json={"eventIds": ["order-2"]}))
+    press(page, "Drop 2 selected")
+    confirm(page, "Drop")
+    expect(notice(page)).to_contain_text("Dropped 1 recharge. 1 had already gone.")
+    expect(page.get_by_role("table", name="Held recharges")).to_have_count(0)

@@ -9,6 +9,7 @@ import barrow
 from barrow.pipelines import commission
 from barrow.pipelines.commission import totals
 from barrow.sources.asynq.wire import TaskMessage
+from barrow_domain.commission import accepted
 from barrow_domain.commission.values import Key, Recharge
 
 QUEUE = "asynq:{commission}:"
@@ -95,3 +96,12 @@ class GoService:
         with self.database.begin() as db:
             result = db.execute(text(statement), values)
             return result.all() if result.returns_rows else None
+
+
+def hold(database, *events, cause="another server may have counted it"):
+    """Recharges of 100 fen for allocation 7, which are held and have no task."""
+    with database.begin() as db:
+        for event in events:
+            body = payload(7, event_id=event, occurred_at=JANUARY.isoformat())
+            accepted.keep(db, event, body, "[]")
+        accepted.hold(db, events, cause)

@@ -12,6 +12,7 @@ from sqlalchemy import (
     Text,
     bindparam,
     case,
+    cast,
     delete,
     func,
     select,
@@ -21,13 +22,13 @@ from sqlalchemy import (
 from barrow_domain.commission.sql import one_of, rows_like
 from barrow_domain.commission.tables import accepted, events, outbox
 from barrow_domain.dialects import epoch_seconds, upsert
-from barrow_domain.queries import run
+from barrow_domain.queries import preparable, run
 
 _REST_SECONDS = 3600
 
 _NOT_HELD = accepted.c.held.is_(None)
 _ACCEPTED_AT = func.coalesce(accepted.c.accepted_at, accepted.c.sent_at)  # older rows have only the second
-_EVENT, _BODY = bindparam("event", type_=Text), bindparam("task", type_=LargeBinary)
+_EVENT, _BODY = cast(bindparam("event"), Text), cast(bindparam("task"), LargeBinary)
 _END_REST = (
     update(accepted)
     .where(accepted.c.event_id == _EVENT, accepted.c.error.is_not(None), _NOT_HELD)
@@ -58,10 +59,10 @@ def keep(db: Connection, event_id: str, body: bytes, traces: str) -> bool:
 
 def _build_keeping(db: Connection) -> Executable:
     uncounted = ~select(events).where(events.c.event_id == _EVENT).exists()
-    values = select(_EVENT, _BODY, bindparam("noted", type_=Text), epoch_seconds(db), epoch_seconds(db))
+    values = select(_EVENT, _BODY, cast(bindparam("noted"), Text), epoch_seconds(db), epoch_seconds(db))
     columns = ["event_id", "body", "traces", "accepted_at", "sent_at"]
     new = upsert(db, accepted).from_select(columns, values.where(uncounted))
-    return new.on_conflict_do_nothing().returning(accepted.c.event_id)
+    return preparable(new.on_conflict_do_nothing().returning(accepted.c.event_id))
 
 
 def remove(db: Connection, event_ids: Collection[str]) -> None:
@@ -104,7 +105,7 @@ def overdue(db: Connection, queue: str, seconds: float, limit: int) -> list[Entr
 
 def take_to_resend(db: Connection, event_ids: Collection[str]) -> list[bytes]:
     """The bodies of those that are still uncounted. They now count as just sent."""
-    return _change(db, event_ids, _NOT_HELD, sent_at=epoch_seconds(db))
+    return _change(db, event_ids, _NOT_HELD, error=None, sent_at=epoch_seconds(db))
 
 
 def hold(db: Connection, event_ids: Collection[str], cause: str) -> list[bytes]:

@@ -1,9 +1,9 @@
 """barrow's own account of the totals, which changes in the same transaction as a recharge is recorded."""
 
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, case, delete, select, tuple_
+from sqlalchemy import ColumnElement, Connection, case, delete, func, select, tuple_
 
 from barrow_domain.commission.sql import one_of, rows_like
 from barrow_domain.commission.tables import ledger
@@ -39,25 +39,23 @@ def keys_after(db: Connection, last: Key, limit: int) -> list[Key]:
 
 def add(db: Connection, sales: Mapping[Key, Sales]) -> list[Key]:
     """Count these. Gives the keys that are new, each of which the caller must `inherit` for, or `remove`."""
-    return _merge(db, {key: (_UNKNOWN, each) for key, each in sales.items()})
+    return _merge(db, {key: (_UNKNOWN, each) for key, each in sales.items()}, {})
 
 
-def inherit(db: Connection, found: Mapping[Key, Tally], synced: Set[Key] = frozenset()) -> None:
+def inherit(db: Connection, found: Mapping[Key, Tally], syncs: Mapping[Key, int] | None = None) -> None:
     """Raise what the entries have inherited to these tallies', and add what these have counted.
 
-    `synced` are the entries whose rows this transaction wrote. They share the call to lock in one order.
+    It notes their `syncs` too, since a second statement would take its locks out of order.
     """
     changes = {key: (tally.inherited, tally.counted) for key, tally in found.items()}
-    _merge(db, dict.fromkeys(synced, (NO_SALES, NO_SALES)) | changes, synced)
+    _merge(db, dict.fromkeys(syncs or (), (NO_SALES, NO_SALES)) | changes, syncs or {})
 
 
 def remove(db: Connection, keys: Collection[Key]) -> None:
     db.execute(delete(ledger).where(one_of(keys, *_KEY)))
 
 
-def _merge(
-    db: Connection, changes: Mapping[Key, tuple[Sales, Sales]], synced: Set[Key] = frozenset()
-) -> list[Key]:
+def _merge(db: Connection, changes: Mapping[Key, tuple[Sales, Sales]], syncs: Mapping[Key, int]) -> list[Key]:
     if not changes:
         return []
     rows = []
@@ -65,11 +63,13 @@ def _merge(
         if max(counted.count, counted.amount) > LARGEST:
             raise TotalTooLarge(key)
         rows.append(
-            (*key, inherited.count, inherited.amount, counted.count, counted.amount, int(key in synced))
+            (*key, inherited.count, inherited.amount, counted.count, counted.amount, syncs.get(key, 0))
         )
     columns = (*_TALLY, ledger.c.syncs)
     merge = upsert(db, ledger).from_select(columns, rows_like(rows, *columns))
-    values: dict[str, ColumnElement[Any]] = {"syncs": ledger.c.syncs + merge.excluded.syncs}
+    values: dict[str, ColumnElement[Any]] = {
+        "syncs": func.coalesce(func.nullif(merge.excluded.syncs, 0), ledger.c.syncs)
+    }
     fits = []
     for inherited_name, counted_name in (
         ("inherited_count", "counted_count"),

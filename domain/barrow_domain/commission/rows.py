@@ -6,7 +6,19 @@ from enum import StrEnum
 from typing import Any
 
 import msgspec
-from sqlalchemy import Column, ColumnElement, Connection, Table, func, literal, select, update
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Connection,
+    Table,
+    Text,
+    cast,
+    func,
+    literal,
+    select,
+    update,
+)
 
 from barrow_domain.commission import periods
 from barrow_domain.commission.sql import lock, one_of, rows_like
@@ -28,16 +40,21 @@ class Row(msgspec.Struct, frozen=True):
     total: Sales
     completed: bool
 
+    @property
+    def writes(self) -> int:
+        """Without the one that completed it."""
+        return self.version - self.completed
+
 
 def columns(stats: Table) -> list[ColumnElement[Any]]:
     """What `as_row` takes."""
     c = stats.c
     numbers = (func.coalesce(number, 0) for number in (c.version, c.total_count, c.total_amount))
-    return [c.id, c.status, *numbers]
+    return [cast(c.id, BigInteger), cast(c.status, Text), *(cast(number, BigInteger) for number in numbers)]
 
 
 def as_row(row_id: int, status: str, version: int, count: int, amount: int) -> Row:
-    return Row(row_id, int(version), Sales(int(count), int(amount)), status == Status.COMPLETED)
+    return Row(row_id, version, Sales(count, amount), status == Status.COMPLETED)
 
 
 def find(db: Connection, keys: Collection[Key]) -> dict[Key, Row]:

@@ -13,12 +13,13 @@ from sqlalchemy import (
     Table,
     Text,
     bindparam,
+    cast,
     select,
 )
 
 from barrow_domain.commission import ledger, rows, tables
 from barrow_domain.commission.values import Key, Tally, Trace
-from barrow_domain.queries import as_json, rows_in, run
+from barrow_domain.queries import as_json, preparable, rows_in, run
 
 
 class Standing(NamedTuple):
@@ -42,13 +43,15 @@ class Standing(NamedTuple):
     @property
     def trace(self) -> Trace:
         """Nothing that barrow does changes this: not counting, not a sync, and not completing the row."""
-        version = self.row.version if self.row else 0
-        return Trace(self.tally.inherited, version - self.syncs - self.completed)
+        return Trace(self.tally.inherited, (self.row.writes if self.row else 0) - self.syncs)
 
 
-def of(db: Connection, keys: Collection[Key]) -> dict[Key, Standing]:
-    """In one snapshot. A row newer than its entry would pass barrow's own counting off as inherited."""
-    [found] = run(db, (_query(tables.tables().stats), {"keys": as_json(keys), "size": len(keys)}))
+def of(db: Connection, keys: Collection[Key], *, prepare: bool = False) -> dict[Key, Standing]:
+    """In one snapshot. A row newer than its entry would pass barrow's own counting off as inherited.
+
+    `prepare` is for a few keys: a plan kept from when a table was small may scan it for each.
+    """
+    [found] = run(db, (_query(tables.tables().stats, prepare), {"keys": as_json(keys), "size": len(keys)}))
     known = {Key(allocation_id, period): _standing(rest) for allocation_id, period, *rest in found}
     return {key: known[key] for key in keys}
 
@@ -68,14 +71,15 @@ def inherit_from_rows(db: Connection, after_period: str) -> None:
 
 
 @cache
-def _query(stats: Table) -> Executable:
-    listed = rows_in(bindparam("keys", type_=Text), allocation_id=BigInteger, period=Text)
+def _query(stats: Table, prepare: bool) -> Executable:
+    listed = rows_in(cast(bindparam("keys"), Text), allocation_id=BigInteger, period=Text)
     # The limit tells the planner how few they are, so that it uses the indexes.
-    keys = listed.limit(bindparam("size", type_=BigInteger)).subquery()
+    keys = listed.limit(cast(bindparam("size"), BigInteger)).subquery()
     found = select(keys, *rows.columns(stats), tables.ledger.c.syncs, *ledger.FIGURES).select_from(keys)
     for table in (stats, tables.ledger):
         found = found.outerjoin(table, _same_key(table, keys))
-    return found.order_by(stats.c.id.desc())  # where a key has several rows, the first is the one that counts
+    found = found.order_by(stats.c.id.desc())  # where a key has several rows, the first one counts
+    return preparable(found) if prepare else found
 
 
 def _same_key(one: FromClause, other: FromClause) -> ColumnElement[bool]:
@@ -83,9 +87,10 @@ def _same_key(one: FromClause, other: FromClause) -> ColumnElement[bool]:
 
 
 def _standing(values: Sequence[Any]) -> Standing:
-    row, (syncs, *figures) = values[:5], values[5:]
-    return Standing(
-        None if row[0] is None else rows.as_row(*row),
-        None if syncs is None else ledger.as_tally(*figures),
-        syncs or 0,
-    )
+    row = None if values[0] is None else rows.as_row(*values[:5])
+    syncs, *figures = values[5:]
+    if figures[0] is None:
+        return Standing(row, None, 0)
+    if syncs is None:  # the first release kept no count, so all writes so far pass as its own
+        syncs = row.writes if row else 0
+    return Standing(row, ledger.as_tally(*figures), syncs)

@@ -60,7 +60,7 @@ ledger = Table(
     Column("inherited_amount", BigInteger, nullable=False),
     Column("counted_count", BigInteger, nullable=False),
     Column("counted_amount", BigInteger, nullable=False),
-    Column("syncs", BigInteger, nullable=False, server_default="0"),  # barrow's writes to the total's row
+    Column("syncs", BigInteger),  # how often barrow has written the total's row
     Index("barrow_commission_ledger_period", "period", "allocation_id"),
 )
 

@@ -19,7 +19,7 @@ from barrow.pipelines.commission import held, pipeline, resending, tasks, totals
 from barrow.sources.asynq.wire import TaskMessage
 from barrow_domain.commission import accepted, closing, periods
 from barrow_domain.commission.values import Recharge
-from tests.support.commission import QUEUE, TABLE, count, read
+from tests.support.commission import QUEUE, TABLE, count, read, waiting
 
 ZONES = ["UTC", "Asia/Shanghai", "America/New_York", "Pacific/Kiritimati", "Asia/Kathmandu"]
 ALLOCATIONS = range(4)
@@ -205,7 +205,7 @@ class Handovers:
             self.lose_redis: 3,
             self.resend: 3,
             self.go_takes_a_turn: 3 * with_go,
-            self.become_the_first_releases: with_go,
+            self.forget_traces: with_go,
             partial(upkeep.sync, self.now): 2,
             partial(upkeep.archive, self.now): 0.5,
         }
@@ -224,9 +224,9 @@ class Handovers:
         if events := sorted(event for event in self.sales if event.startswith("event")):
             commission.recharge(*self.sales[event := self.random.choice(events)], event_id=event)
 
-    def become_the_first_releases(self):
+    def forget_traces(self):
+        """As the first release accepted them."""
         self.go.execute("update barrow_commission_accepted set traces = null")
-        self.go.redis.delete(QUEUE + "barrow:tracked")
 
     def lose_redis(self, keys="*"):
         for key in self.go.redis.keys(keys):
@@ -239,7 +239,7 @@ class Handovers:
 
     async def consume(self, most, failing=False):
         outbox.send(tasks.source())
-        if not tasks.source().counts().waiting:
+        if not waiting():
             return
         for claim in await self.worker.receive(most):
             recharge = tasks.codec.decode(claim.body)
@@ -247,10 +247,14 @@ class Handovers:
                 with barrow.transaction() as db:
                     accepted.note_failure(db, recharge.event, "denied")
             else:
-                assert recharge.event not in self.by_go or self.sales[recharge.event][1:] == (0, 0)
+                assert not self.would_double(recharge.event, self.by_go)
                 self.by_barrow.add(recharge.event)
                 count(recharge, now=self.now)
             await self.worker.settle([(claim, Dead("denied") if failing else Done())])
+
+    def would_double(self, event, counted):
+        allocation_id, *figures = self.sales[event]
+        return event in counted and any(figures) and allocation_id not in self.wiped
 
     def go_takes_a_turn(self):
         upkeep.sync(self.now)
@@ -279,9 +283,7 @@ class Handovers:
             sale = json.loads(TaskMessage.FromString(self.go.redis.hget(task, "msg")).payload)
             month = self.random.choice([sale["occurred_at"][:7], self.months[1]])
             key = (sale["allocation_id"], month if month > closed else self.months[1])
-            assert sale["event_id"] not in {*self.by_go, *self.by_barrow, *counted} or not any(
-                self.sales[sale["event_id"]][1:]
-            )
+            assert not self.would_double(sale["event_id"], {*self.by_go, *self.by_barrow, *counted})
             if self.go.hash(*key) is None:
                 self.go.add(key[0], *self.go.rows().get(key, (0, 0))[:2], key[1])
             self.go.add(key[0], sale["sales_count"], sale["sales_amount"], key[1])
@@ -306,7 +308,6 @@ class Handovers:
                     f"{change} where allocation_id = :id and period = :period", id=key[0], period=key[1]
                 )
                 self.wiped.add(key[0])
-                self.by_go.remove(event)  # it is in no total now
         if ending == "archives":
             with barrow.transaction() as db:
                 closing.close(db, self.months[0], self.now)
@@ -317,7 +318,9 @@ class Handovers:
 
     async def count_the_rest(self):
         self.resend()
-        await self.consume(1000)
+        outbox.send(tasks.source())
+        while waiting():
+            await self.consume(1000)
 
     def expected(self, allocation_id):
         sales = [sale for event, sale in self.sales.items() if event not in self.refunded]

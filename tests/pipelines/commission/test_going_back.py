@@ -215,11 +215,12 @@ async def test_a_lost_recharge_of_an_earlier_barrow_is_sent_again_only_into_barr
     commission.recharge(2, 1, 100, event_id="theirs")
     go.save(2, 1, 100, MONTH)
     go.execute("update barrow_commission_accepted set accepted_at = null, traces = null")
-    go.execute("update barrow_commission_ledger set syncs = 0")
+    go.execute("update barrow_commission_ledger set syncs = null")
+    count((1, 1, 100), now=pipeline.now())
     redis.flushall()
     await barrow_returns(go)
 
-    assert (total(), total(2), list(causes())) == ((2, 200), (1, 100), ["theirs"])
+    assert (total(), total(2), list(causes())) == ((3, 300), (1, 100), ["theirs"])
 
 
 async def test_a_recharge_that_an_earlier_barrow_sent_untracked_is_held_too(go, redis):

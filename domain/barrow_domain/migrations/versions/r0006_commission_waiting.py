@@ -11,9 +11,7 @@ def upgrade() -> None:
     op.add_column("barrow_commission_accepted", sa.Column("accepted_at", sa.Double))
     op.add_column("barrow_commission_accepted", sa.Column("traces", sa.Text))
     op.add_column("barrow_commission_accepted", sa.Column("held", sa.Text))
-    op.add_column(
-        "barrow_commission_ledger", sa.Column("syncs", sa.BigInteger, nullable=False, server_default="0")
-    )
+    op.add_column("barrow_commission_ledger", sa.Column("syncs", sa.BigInteger))
 
     bytewise = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
     op.create_table(

@@ -61,7 +61,7 @@ def _proved_uncounted(entries: list[Entry], now: datetime) -> set[str]:
     upkeep.sync_batch(keys, now)  # what it added may be only in the hashes
     with barrow.transaction(read_only=True) as db:
         known = standing.of(db, keys)
-    return {event_id for event_id, each in earlier.items() if traces.unchanged(each, known)}
+    return {event for event, noted in earlier.items() if noted == {key: known[key].trace for key in noted}}
 
 
 def _hold(event_ids: set[str], cause: str) -> None:

@@ -100,7 +100,7 @@ def sync_batch(keys: Collection[Key], now: datetime) -> int:
         with barrow.transaction() as db:
             keys = rows.write(db, totals, {key: row for key in totals if (row := known[key].row)}, now)
             written = totals.keys() - keys
-            ledger.inherit(db, inherited, synced={key for key in written if known[key].entry})
+            ledger.inherit(db, inherited, {key: known[key].syncs + 1 for key in written if known[key].entry})
         changed += len(written)
     if keys:
         raise barrow.Busy(f"others changed or refused {len(keys)} rows {_TRIES} times, such as {min(keys)}")
