@@ -14,12 +14,15 @@ from sqlalchemy import (
     Text,
     bindparam,
     cast,
+    literal_column,
     select,
 )
 
 from barrow_domain.commission import ledger, rows, tables
 from barrow_domain.commission.values import Key, Tally, Trace
 from barrow_domain.queries import as_json, preparable, rows_in, run
+
+_FEW = 2
 
 
 class Standing(NamedTuple):
@@ -46,12 +49,9 @@ class Standing(NamedTuple):
         return Trace(self.tally.inherited, (self.row.writes if self.row else 0) - self.syncs)
 
 
-def of(db: Connection, keys: Collection[Key], *, prepare: bool = False) -> dict[Key, Standing]:
-    """In one snapshot. A row newer than its entry would pass barrow's own counting off as inherited.
-
-    `prepare` is for a few keys: a plan kept from when a table was small may scan it for each.
-    """
-    [found] = run(db, (_query(tables.tables().stats, prepare), {"keys": as_json(keys), "size": len(keys)}))
+def of(db: Connection, keys: Collection[Key]) -> dict[Key, Standing]:
+    """In one snapshot. A row newer than its entry would pass barrow's own counting off as inherited."""
+    [found] = run(db, (_query(tables.tables().stats, few=len(keys) <= _FEW), {"keys": as_json(keys)}))
     known = {Key(allocation_id, period): _standing(rest) for allocation_id, period, *rest in found}
     return {key: known[key] for key in keys}
 
@@ -71,15 +71,18 @@ def inherit_from_rows(db: Connection, after_period: str) -> None:
 
 
 @cache
-def _query(stats: Table, prepare: bool) -> Executable:
+def _query(stats: Table, *, few: bool) -> Executable:
+    """For a few keys, as when a recharge is accepted, it is prepared, and a limit steers it to the indexes.
+
+    For many, a plan kept from when a table was small could scan it for each key.
+    """
     listed = rows_in(cast(bindparam("keys"), Text), allocation_id=BigInteger, period=Text)
-    # The limit tells the planner how few they are, so that it uses the indexes.
-    keys = listed.limit(cast(bindparam("size"), BigInteger)).subquery()
+    keys = (listed.limit(literal_column(str(_FEW))) if few else listed).subquery()
     found = select(keys, *rows.columns(stats), tables.ledger.c.syncs, *ledger.FIGURES).select_from(keys)
     for table in (stats, tables.ledger):
         found = found.outerjoin(table, _same_key(table, keys))
     found = found.order_by(stats.c.id.desc())  # where a key has several rows, the first one counts
-    return preparable(found) if prepare else found
+    return preparable(found) if few else found
 
 
 def _same_key(one: FromClause, other: FromClause) -> ColumnElement[bool]:

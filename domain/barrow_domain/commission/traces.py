@@ -17,7 +17,7 @@ _decode = msgspec.json.Decoder(list[tuple[Key, Trace]]).decode
 
 def note(db: Connection, recharge: Recharge, now: datetime) -> str:
     """What to keep with a recharge that is accepted now."""
-    known = standing.of(db, _keys(recharge, now, now), prepare=True)
+    known = standing.of(db, _keys(recharge, now, now))
     return msgspec.json.encode([(key, each.trace) for key, each in known.items()]).decode()
 
 
