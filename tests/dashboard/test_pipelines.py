@@ -104,7 +104,8 @@ def test_redis_down_is_shown_as_down_and_never_as_zeros(page, stack):
 
 
 def test_the_database_down_is_shown_as_down(page, stack):
-    page.route("**/queues/refunds", lambda asked: None)  # the one queue that would give it away
+    for path in ("**/queues/refunds", "**/commission/held?*"):  # these would give it away
+        page.route(path, lambda asked: None)
     page.goto("/")
     stack.postgres.stop()
     try:
