@@ -56,20 +56,6 @@ def of(db: Connection, keys: Collection[Key]) -> dict[Key, Standing]:
     return {key: known[key] for key in keys}
 
 
-def inherit_from_rows(db: Connection, after_period: str) -> None:
-    """Take in what others have added to the rows, before barrow's own counting makes up the difference."""
-    stats, entry = tables.tables().stats, tables.ledger.c
-    row = stats.c
-    behind = select(entry.allocation_id, entry.period).where(
-        entry.period > after_period,
-        _same_key(stats, tables.ledger),
-        (row.total_count > entry.inherited_count + entry.counted_count)
-        | (row.total_amount > entry.inherited_amount + entry.counted_amount),
-    )
-    known = of(db, {Key(*key) for key in db.execute(behind)})
-    ledger.inherit(db, {key: Tally(each.tally.inherited) for key, each in known.items()})
-
-
 @cache
 def _query(stats: Table, *, few: bool) -> Executable:
     """For a few keys, as when a recharge is accepted, it is prepared, and a limit steers it to the indexes.

@@ -151,10 +151,11 @@ async def test_it_is_held_if_go_counted_it_in_a_month_that_has_begun_since(go, r
     assert list(causes()) == ["a"]
 
 
-async def test_what_go_added_to_a_row_is_not_lost_in_what_barrow_counts_on_its_return(go, redis):
+@pytest.mark.parametrize("only_in", ["the row", "a rebuilt hash"])
+async def test_what_go_added_is_not_lost_in_what_barrow_counts_on_its_return(only_in, go, redis):
     count((1, 1, 100), now=pipeline.now())
-    go.save(1, 2, 200, MONTH)
     redis.flushall()
+    (go.save if only_in == "the row" else go.add)(1, 2, 200, MONTH)
     accept("a")
     await run_until_idle(commission.build())
 

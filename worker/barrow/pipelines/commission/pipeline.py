@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 import barrow
 from barrow.config import setting
 from barrow.pipelines.commission import resending, tasks, totals, upkeep
-from barrow_domain.commission import accepted, closing, standing
+from barrow_domain.commission import accepted, closing
 from barrow_domain.commission.tables import OWN_TABLES, tables
 from barrow_domain.commission.values import Recharge
 
@@ -63,7 +63,7 @@ def _on_start(db: Connection) -> None:
             "SET default_transaction_isolation = 'read committed'` as BARROW_DATABASE_URL's user"
         )
     closing.adopt_earlier_archives(db, now())
-    standing.inherit_from_rows(db, after_period=closing.last_archived(db))
+    upkeep.inherit(db, now())
 
 
 def _on_dead(job: barrow.Job[Recharge], error: str, db: Connection) -> None:

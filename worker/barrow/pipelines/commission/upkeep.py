@@ -8,6 +8,7 @@ from datetime import datetime
 from itertools import chain
 
 import structlog
+from sqlalchemy import Connection
 
 import barrow
 from barrow.pipelines.commission import hashes
@@ -28,6 +29,20 @@ def sync(now: datetime, through: str = periods.LAST) -> int:
     # The ledger last, so that a key which enters it meanwhile is not passed over by both.
     batches = chain(_only_in_redis(through), _in_ledger(through))
     return sum(sync_batch(keys, now) for keys in batches)
+
+
+def inherit(db: Connection, now: datetime) -> None:
+    """Take in what others have added to the totals, before barrow's own counting makes up the difference."""
+    last = Key(LARGEST, closing.last_archived(db))
+    while keys := ledger.keys_after(db, last, BATCH):
+        known = standing.of(db, keys)
+        tallies = {key: each.tally for key, each in known.items() if not each.completed}
+        found = tallies | hashes.merge(tallies, now)
+        ledger.inherit(
+            db,
+            {key: Tally(each.inherited) for key, each in found.items() if each != known[key].entry},
+        )
+        last = keys[-1]
 
 
 def archive(now: datetime) -> int:
