@@ -299,3 +299,15 @@ async def test_a_decorator_may_skip_its_handler_but_fails_the_job_if_it_drops_th
     dead = mail.source.dead_letters()
     assert sorted(letter.body for letter in dead) == [b'{"order_id":1}', b'{"order_id":2}']
     assert all("has to await it or return it" in letter.error for letter in dead)
+
+
+async def test_a_handler_that_has_begun_is_not_called_again_when_it_misses_an_event_loop():
+    calls = []
+
+    @barrow.pipeline(Memory(), retry=NO_RETRY)
+    @running_asyncio
+    async def mail(job: barrow.Job[Order]):
+        calls.append(job.id)
+        await asyncio.to_thread(asyncio.get_running_loop)
+
+    assert (len(await errors_of(mail)), len(calls)) == (1, 1)

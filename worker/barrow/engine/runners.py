@@ -4,8 +4,9 @@ import re
 import types
 from collections.abc import Awaitable, Callable, Generator
 from contextvars import Context, copy_context
-from inspect import isawaitable
+from inspect import CO_COROUTINE, isawaitable
 from time import perf_counter
+from traceback import walk_tb
 from typing import Any, NamedTuple
 
 import anyio
@@ -147,7 +148,8 @@ def _in_thread_or_loop(handler: Handler) -> Handler:
         try:
             return handler(job)
         except RuntimeError as error:
-            if not _NO_LOOP.search(str(error)):
+            has_begun = any(frame.f_code.co_flags & CO_COROUTINE for frame, _ in walk_tb(error.__traceback__))
+            if has_begun or not _NO_LOOP.search(str(error)):
                 raise
         return call_on_loop(job)
 
