@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import threading
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -311,3 +312,27 @@ async def test_a_handler_that_has_begun_is_not_called_again_when_it_misses_an_ev
         await asyncio.to_thread(asyncio.get_running_loop)
 
     assert (len(await errors_of(mail)), len(calls)) == (1, 1)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+async def test_a_job_is_not_blamed_for_a_coroutine_that_a_failed_one_left_behind():
+    left = []
+
+    def refusing_the_first(function):
+        @wraps(function)
+        async def wrapper(job):
+            if job.message.order_id == 0:
+                left.append([function(job)])
+                left[0].append(left[0])  # a cycle, as an error makes with the frame that names it
+                raise ValueError("over the limit")
+            await function(job)
+
+        return wrapper
+
+    @barrow.pipeline(Memory(), retry=NO_RETRY, concurrency=1)
+    @refusing_the_first
+    async def mail(job: barrow.Job[Order]):
+        left.clear()
+        gc.collect()
+
+    assert await errors_of(mail, 2) == ["ValueError: over the limit"]

@@ -3,8 +3,10 @@
 Such a call returns None, as one that worked does. Only Python's "never awaited" warning tells them apart.
 """
 
+import gc
 import re
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +18,7 @@ from barrow.engine.calls import complete
 from barrow.signatures import async_layers, is_async
 
 _dropped: ContextVar[list[str]] = ContextVar("barrow.dropped_calls")
+_collector = threading.local()
 
 
 def checked(handler: Callable[[Any], object]) -> Callable[[Any], object]:
@@ -28,6 +31,8 @@ def checked(handler: Callable[[Any], object]) -> Callable[[Any], object]:
     # Python cannot raise that error where it arises, and gives it to this hook.
     if getattr(sys.unraisablehook, "func", None) is not _note:
         sys.unraisablehook = partial(_note, sys.unraisablehook)
+    if _note_collection not in gc.callbacks:
+        gc.callbacks.append(_note_collection)
 
     def call(job: object) -> object:
         with _watching():
@@ -49,8 +54,13 @@ def _watching() -> Iterator[None]:
         raise TypeError(f"{dropped[0]}: its decorator has to await it or return it")
 
 
+def _note_collection(phase: str, _info: object) -> None:
+    _collector.is_running = phase == "start"
+
+
 def _note(earlier_hook: Callable[[Any], object], problem: Any) -> None:
-    dropped = _dropped.get(None)
+    # What the garbage collector finds may be any job's, such as one that failed before it could await.
+    dropped = None if getattr(_collector, "is_running", False) else _dropped.get(None)
     if dropped is not None and problem.exc_type is RuntimeWarning:
         dropped.append(str(problem.exc_value))
     else:
