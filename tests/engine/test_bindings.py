@@ -444,3 +444,28 @@ def test_the_first_redis_gets_its_name_back_from_one_that_passed_for_it(postgres
     reach(theirs)
     with pytest.raises(bindings.Undecided):
         emails().check()
+
+
+@pytest.mark.parametrize("keeps_data", [True, False])
+def test_rows_of_a_producer_that_saw_a_restart_which_no_worker_saw_are_sent(
+    database, new_redis, reach, keeps_data
+):
+    def restart():
+        if keeps_data:
+            server.client().save()
+        server.restart()
+
+    def enqueue(message):
+        with database.begin() as db:
+            producer.enqueue(message, db=db)
+
+    reach(server := new_redis())
+    worker, producer = start(), emails()
+    enqueue(1)
+    restart()
+    bindings._ask(producer.source, bindings._known_of(producer.source))  # as it does after an enqueue
+    restart()
+    bindings.confirm(worker.source)
+    enqueue(2)
+    relay(worker)
+    assert unsent(database) == []

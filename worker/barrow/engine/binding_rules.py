@@ -27,10 +27,12 @@ class Writer(Struct, frozen=True, array_like=True):
     place: str
     token: str = ""
     term: str = ""
+    first: "Writer | None" = None  # what its process first found there, if that has changed since
 
     @classmethod
-    def of(cls, store: Identity) -> "Writer":
-        return cls(store.place, store.token, store.term)
+    def of(cls, store: Identity, first: Identity | None = None) -> "Writer":
+        earlier = cls.of(first) if first and not _same(first, store) else None
+        return cls(store.place, store.token, store.term, earlier)
 
     @classmethod
     def read(cls, text: str) -> "Writer":
@@ -55,6 +57,9 @@ class Binding(Struct):
         return self._is_holder(store) and store.place in self.places
 
     def owns(self, writer: Writer) -> bool:
+        # A producer may see our store between two changes, where no process that keeps the binding saw it.
+        if writer.first and writer.place not in self.shared and self.owns(writer.first):
+            return True
         if writer.token:
             return self._is_holder(writer) or any(_same(writer, each) for each in self.history)
         return writer.place in self._spellings() - self.shared

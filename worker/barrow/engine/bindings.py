@@ -68,6 +68,7 @@ class Undecided(Unavailable):
 class _Known:
     """What this process last found out. Threads share it, and only ever assign to its fields."""
 
+    first: Identity | None = None  # the first answer
     store: Identity | None = None  # the latest answer
     asked_at: float = -math.inf
     was_asked: threading.Event = field(default_factory=threading.Event)  # once, with or without an answer
@@ -94,7 +95,7 @@ def writer(source: Any) -> Writer | None:
             threading.Thread(target=_ask, args=(source, known), name="barrow-identify", daemon=True).start()
     if not known.was_asked.wait(_FIRST_ANSWER_SECONDS):
         known.was_asked.set()
-    return Writer.of(known.store) if known.store else Writer(source.place())
+    return Writer.of(known.store, known.first) if known.store else Writer(source.place())
 
 
 def require(source: Source) -> Binding | None:
@@ -241,7 +242,7 @@ def _identify(source: Any, known: _Known) -> Identity:
     known.asked_at = time.monotonic()
     try:
         store: Identity = source.identify()
-        known.store = store
+        known.first, known.store = known.first or store, store
     finally:
         known.was_asked.set()
     return store
