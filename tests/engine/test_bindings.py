@@ -469,3 +469,13 @@ def test_rows_of_a_producer_that_saw_a_restart_which_no_worker_saw_are_sent(
     enqueue(2)
     relay(worker)
     assert unsent(database) == []
+
+
+def test_an_sqs_producer_needs_no_aws_settings(database, sqs, monkeypatch):
+    name = sqs("orders").name
+    with monkeypatch.context() as producer:
+        for variable in ("AWS_DEFAULT_REGION", "AWS_REGION"):
+            producer.delenv(variable, raising=False)
+        produce(database, 1, source=barrow.Sqs(name))
+    relay(worker := emails(barrow.Sqs(name)))
+    assert (unsent(database), worker.source.counts().waiting) == ([], 1)

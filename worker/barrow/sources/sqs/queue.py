@@ -48,6 +48,7 @@ class Queue:
         self._client: Any = None
         self._connected_at = 0.0
         self._connecting = threading.Lock()
+        self._is_set_up = True
 
     @property
     def client(self) -> Any:
@@ -82,8 +83,16 @@ class Queue:
         return Identity(token, self.place(), server=token, age=age, alias=self._at_endpoint(self.name))
 
     def place(self) -> str:
-        """It names the account too, once the queue's URL is known."""
-        return self._at_endpoint("/".join(self._url.split("/")[-2:]) if self._url else self.name)
+        """It names the account too, once the queue's URL is known.
+
+        Empty in a process that has no boto3 or no region, as one that only writes to the outbox need not.
+        """
+        if self._is_set_up or self._client:  # finding out is too slow to do for each message
+            try:
+                return self._at_endpoint("/".join(self._url.split("/")[-2:]) if self._url else self.name)
+            except ConfigError:
+                self._is_set_up = False
+        return ""
 
     def _at_endpoint(self, path: str) -> str:
         host = urlsplit(self.client.meta.endpoint_url).netloc.rpartition("@")[2]
