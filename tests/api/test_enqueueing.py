@@ -1,6 +1,7 @@
 """Enqueueing in a caller's own transaction, whatever kind of connection or session it has."""
 
 import asyncio
+import threading
 from contextlib import asynccontextmanager
 from datetime import timedelta
 
@@ -12,6 +13,7 @@ from sqlalchemy.orm import scoped_session, sessionmaker
 import barrow
 from barrow.engine import outbox
 from tests.support.serving import Order, orders
+from tests.support.sqs_front import Front
 
 
 @pytest.fixture
@@ -73,3 +75,26 @@ def test_a_db_of_the_wrong_kind_is_named(sqlite, emails):
         with pytest.raises(TypeError, match=f"not this {type(db).__name__}"):
             asyncio.run(emails.enqueue_async(Order(1), db=db))
     assert sent(emails) == (0, 0)
+
+
+def test_the_event_loop_runs_on_while_an_async_enqueue_asks_the_source(sqlite, sqs, sqs_server, monkeypatch):
+    name, loop_ran = sqs("orders").name, []
+
+    async def main():
+        def answer_once_the_loop_runs(call):
+            loop.call_soon_threadsafe((ran := threading.Event()).set)
+            loop_ran.append(ran.wait(3))
+            return 200, {"Attributes": {"MaximumMessageSize": "262144", "QueueArn": "arn"}}
+
+        loop = asyncio.get_running_loop()
+        front.answers["GetQueueAttributes"] = answer_once_the_loop_runs
+        pipeline = barrow.pipeline(barrow.Sqs(name))(lambda job: None)
+        engine = create_async_engine(sqlite.url.set(drivername="sqlite+aiosqlite"))
+        async with AsyncSession(engine) as db:
+            await pipeline.enqueue_async("x" * 2000, db=db)
+        await engine.dispose()
+
+    with Front(sqs_server.url) as front:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_SQS", front.url)
+        asyncio.run(main())
+    assert set(loop_ran) == {True}

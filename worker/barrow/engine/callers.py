@@ -29,13 +29,13 @@ def connection_of(db: "SyncDb") -> Connection:
     raise TypeError(f"db is the connection or session whose transaction the message joins, not this {name}")
 
 
-async def run_with(db: "AnyDb | None", function: Callable[[Any], None]) -> None:
-    """Call `function` with the synchronous form of `db`, without blocking the event loop on the database."""
+async def run_with(db: "AnyDb | None", prepare: Callable[[], Callable[[Any], None]]) -> None:
+    """Call what `prepare` gives with the synchronous form of `db`. Neither blocks the event loop."""
     current = _unscoped(db)  # here, since another thread or task has another session
     if _is_async(current):
-        await current.run_sync(function)
+        await current.run_sync(await in_thread(prepare))
     else:
-        await in_thread(function, current)
+        await in_thread(lambda: prepare()(current))
 
 
 # These go by attributes, since importing SQLAlchemy's async classes needs greenlet.

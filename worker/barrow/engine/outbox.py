@@ -101,8 +101,10 @@ class _Sending:
             log.error("messages wait in the outbox", queue=self.source.address, error=str(error))
 
 
-def write(db: Connection, source: Source, bodies: Sequence[bytes], delay: float) -> None:
-    first, last = _insert(db, source, bodies, delay)
+def write(
+    db: Connection, source: Source, bodies: Sequence[bytes], delay: float, writer: Writer | None
+) -> None:
+    first, last = _insert(db, source, bodies, delay, writer)
     if isinstance(db, Transaction):  # the rows of any other transaction are left to the relay
         planned = (each for each in db.after_commit if isinstance(each, _Sending) and each.source is source)
         if (sending := next(planned, None)) is None:
@@ -110,9 +112,10 @@ def write(db: Connection, source: Source, bodies: Sequence[bytes], delay: float)
         sending.last = last
 
 
-def _insert(db: Connection, source: Source, bodies: Sequence[bytes], delay: float) -> tuple[int, int]:
+def _insert(
+    db: Connection, source: Source, bodies: Sequence[bytes], delay: float, writer: Writer | None
+) -> tuple[int, int]:
     """Returns the first and the last position."""
-    writer = bindings.writer(source)
     shared = {
         "batch": f"{uuid.uuid4().hex}-",
         "queue": source.address,

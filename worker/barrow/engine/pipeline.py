@@ -102,16 +102,25 @@ class Pipeline(Generic[M]):
     async def enqueue_many_async(
         self, messages: Iterable[M], delay: Duration = 0, db: "AnyDb | None" = None
     ) -> None:
-        await run_with(db, partial(self.enqueue_many, list(messages), delay))
+        bodies = map(self.codec.encode, list(messages))
+        await run_with(db, partial(self._prepare, bodies, delay, for_outbox=db is not None))
 
     def enqueue_bodies(
         self, bodies: Iterable[bytes], delay: Duration = 0, db: "SyncDb | None" = None
     ) -> None:
+        self._prepare(bodies, delay, for_outbox=db is not None)(db)
+
+    def _prepare(
+        self, bodies: Iterable[bytes], delay: Duration, *, for_outbox: bool
+    ) -> Callable[[Any], None]:
+        """Gives the call that enqueues. For the outbox, that one waits for nothing but its `db`."""
         checked, seconds = list(map(self.vetted, bodies)), checked_delay(delay)
-        if checked and db is None:
-            self.source.send(checked, seconds)
-        elif checked and db is not None:
-            outbox.write(connection_of(db), self.source, checked, seconds)
+        if not checked:
+            return lambda _: None
+        if not for_outbox:
+            return lambda _: self.source.send(checked, seconds)
+        writer = bindings.writer(self.source)
+        return lambda db: outbox.write(connection_of(db), self.source, checked, seconds, writer)
 
     def vetted(self, body: bytes) -> bytes:
         """Raise `BadMessage` if the source cannot carry it, before it can block the outbox."""
