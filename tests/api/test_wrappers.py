@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import threading
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -299,3 +300,39 @@ async def test_a_decorator_may_skip_its_handler_but_fails_the_job_if_it_drops_th
     dead = mail.source.dead_letters()
     assert sorted(letter.body for letter in dead) == [b'{"order_id":1}', b'{"order_id":2}']
     assert all("has to await it or return it" in letter.error for letter in dead)
+
+
+async def test_a_handler_that_has_begun_is_not_called_again_when_it_misses_an_event_loop():
+    calls = []
+
+    @barrow.pipeline(Memory(), retry=NO_RETRY)
+    @running_asyncio
+    async def mail(job: barrow.Job[Order]):
+        calls.append(job.id)
+        await asyncio.to_thread(asyncio.get_running_loop)
+
+    assert (len(await errors_of(mail)), len(calls)) == (1, 1)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+async def test_a_job_is_not_blamed_for_a_coroutine_that_a_failed_one_left_behind():
+    left = []
+
+    def refusing_the_first(function):
+        @wraps(function)
+        async def wrapper(job):
+            if job.message.order_id == 0:
+                left.append([function(job)])
+                left[0].append(left[0])  # a cycle, as an error makes with the frame that names it
+                raise ValueError("over the limit")
+            await function(job)
+
+        return wrapper
+
+    @barrow.pipeline(Memory(), retry=NO_RETRY, concurrency=1)
+    @refusing_the_first
+    async def mail(job: barrow.Job[Order]):
+        left.clear()
+        gc.collect()
+
+    assert await errors_of(mail, 2) == ["ValueError: over the limit"]
