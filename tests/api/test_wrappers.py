@@ -19,7 +19,7 @@ from sqlalchemy.orm import Session
 import barrow
 from barrow.engine.jobs import current_job
 from barrow.sources.memory import Memory
-from tests.support.payments import NO_RETRY, create_paid, paid, pay
+from tests.support.payments import NO_RETRY, create_paid, paid, pay, payments
 from tests.support.serving import Order, orders, run_until_idle
 
 
@@ -299,7 +299,7 @@ async def test_a_decorator_may_skip_its_handler_but_fails_the_job_if_it_drops_th
     await run_until_idle(mail)
     dead = mail.source.dead_letters()
     assert sorted(letter.body for letter in dead) == [b'{"order_id":1}', b'{"order_id":2}']
-    assert all("has to await it or return it" in letter.error for letter in dead)
+    assert all("was never awaited" in letter.error for letter in dead)
 
 
 async def test_a_handler_that_has_begun_is_not_called_again_when_it_misses_an_event_loop():
@@ -336,3 +336,49 @@ async def test_a_job_is_not_blamed_for_a_coroutine_that_a_failed_one_left_behind
         gc.collect()
 
     assert await errors_of(mail, 2) == ["ValueError: over the limit"]
+
+
+@pytest.mark.parametrize("kind", ["transactional", "batched"])
+async def test_an_enqueue_that_is_not_awaited_fails_its_job_and_no_other(sqlite, kind):
+    create_paid(sqlite)
+    mails = barrow.pipeline(Memory())(lambda job: None)
+
+    def forget(job, db):
+        if job.message.order_id == 2:
+            mails.enqueue_async(job.message, db=db)
+
+    pipeline = payments(kind, forget)
+    pipeline.enqueue_many(orders(5))
+    await run_until_idle(pipeline)
+    [letter] = pipeline.source.dead_letters()
+    assert (paid(sqlite), "enqueue_async' was never awaited" in letter.error) == ([0, 1, 3, 4], True)
+
+
+async def test_a_reject_that_is_returned_counts_as_raised():
+    @barrow.pipeline(Memory())
+    async def mail(job: barrow.Job[Order]):
+        return barrow.Reject("no address")
+
+    mail.enqueue(Order(1))
+    await run_until_idle(mail)
+    assert [letter.error for letter in mail.source.dead_letters()] == ["Reject: no address"]
+
+
+async def test_decorators_without_wraps_hide_neither_the_message_type_nor_the_session(sqlite):
+    def timed(function):
+        def wrapper(*arguments, **options):
+            return function(*arguments, **options)
+
+        return wrapper
+
+    seen = []
+
+    @barrow.transactional(Memory())
+    @timed
+    @timed
+    def note(job: barrow.Job[Order], db: Session):
+        seen.append((job.message, isinstance(db, Session)))
+
+    note.enqueue_bodies([b'{"OrderId": 7}'])
+    await run_until_idle(note)
+    assert seen == [(Order(7), True)]

@@ -211,3 +211,20 @@ def test_an_error_does_not_show_its_statements_parameters(database):
     with pytest.raises(Exception, match="nowhere") as caught, barrow.transaction() as db:
         db.execute(text("insert into nowhere values (:card)"), {"card": "4111-" + "1111"})
     assert "4111-1111" not in str(caught.value)
+
+
+MANY = """
+import barrow
+pipelines = [
+    barrow.transactional(barrow.RedisList(f"q{n}"), name=f"p{n}")(lambda job, db: None) for n in range(40)
+]
+"""
+
+
+def test_many_pipelines_start_on_few_connections(postgres, redis, spawn, tmp_path):
+    (tmp_path / "many.py").write_text(MANY)
+    worker = spawn("barrow", "run", "many")
+    eventually(lambda: len(worker.logs("pipeline started")) == 40)
+    with postgres.connect() as db:
+        sessions = db.scalar(text("select count(*) from pg_stat_activity where datname = current_database()"))
+    assert sessions < 10

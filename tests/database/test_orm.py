@@ -73,6 +73,19 @@ def commits_and_closes(db, n):
     db.rollback()  # there is nothing to undo
 
 
+def reads_after_its_commit_and_closes(db, n):
+    try:
+        commits(db, n)
+        db.execute(text("SELECT 1"))
+    finally:
+        db.close()
+
+
+def commits_in_sql(db, n):
+    db.add(Paid(order_id=n))
+    db.execute(text("COMMIT"))
+
+
 def begins(db, n):
     db.commit()
     with db.begin():
@@ -97,6 +110,7 @@ def rolls_back(db, n):
 
 def rolls_back_and_goes_on(db, n):
     commits(db, n)
+    db.execute(text("update paid set note = 'undo this'"))
     db.rollback()
     db.add(Paid(order_id=-n))
 
@@ -159,6 +173,8 @@ ENDINGS = [
     (rolls_back_and_goes_on, "cannot roll back or close"),
     (commits_and_closes, None),
     (closes, "cannot roll back or close"),
+    (reads_after_its_commit_and_closes, None),
+    (commits_in_sql, "cannot commit or roll back"),
     (begins, None),
     (commits_and_raises, "ValueError: too late"),
     (survives_in_a_savepoint, None),

@@ -20,7 +20,7 @@ from barrow.engine.source import Source
 from barrow.engine.writers import Writer, run_transactions
 from barrow.errors import ConfigError
 from barrow.options import Options, WriterOptions, checked_options
-from barrow.signatures import Function, has_yield, is_async, message_type, takes
+from barrow.signatures import Function, has_yield, is_async, message_type, takes, with_wrapped
 from barrow.writing import with_db
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def _writing(handler: Function, *, batched: bool, **fields: Any) -> Pipeline[Any
     if is_async(handler):
         raise ConfigError("a handler that writes runs in a thread: use a plain def")
     writer = Writer(
-        with_db(handler, position=1),
+        with_db(with_wrapped(handler), position=1),
         batched,
         checked_isolation(fields.pop("isolation", None)),
         fields.pop("prefetch", None),
@@ -108,7 +108,7 @@ def _pipeline(
     if not takes(handler, len(parameters)):
         raise ConfigError(f"{name} has to take ({', '.join(parameters)})")
     try:
-        annotated = message_type(handler)
+        annotated = message_type(with_wrapped(handler))
         if message is not None and annotated not in (Any, message):
             raise TypeError(f"message={message!r}, but the handler takes {annotated!r}")
         codec = Codec(annotated if message is None else message)

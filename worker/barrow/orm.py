@@ -1,5 +1,6 @@
 """ORM sessions on barrow's transactions. Importing this starts to watch those that handlers make."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from sqlalchemy.orm import Session, SessionTransaction
 from barrow.database.transactions import CANNOT_END, Transaction
 from barrow.errors import BarrowError
 
+_SELECT = re.compile(r"\s*select\b", re.IGNORECASE)
 _CANNOT_DISCARD = (
     "a handler cannot roll back or close its session: return to commit, raise to roll back,"
     " or use `with db.begin_nested():` to undo a part"
@@ -46,17 +48,30 @@ class _Joining(Session):
     """Has only the job's connection, and fails the job if work is discarded."""
 
     bind: Any
+    may_have_written = False  # since its last commit()
 
-    def get_bind(self, *arguments: Any, **options: Any) -> Connection:
+    def get_bind(self, *arguments: Any, clause: Any = None, **options: Any) -> Connection:
+        is_read = getattr(clause, "is_select", False) or _SELECT.match(getattr(clause, "text", ""))
+        self.may_have_written |= not is_read
         return self.bind  # type: ignore[no-any-return]
 
     def close(self) -> None:
         # This does not raise, since it is usually called on the way out with a more telling error.
-        if self.in_transaction():
+        if self.may_have_written or _has_changes(self):
             self.bind.fault = self.bind.fault or BarrowError(_CANNOT_DISCARD)
         super().close()
 
     rollback = reset = close
+
+
+@event.listens_for(_Joining, "after_transaction_end")
+def _note_commit(session: _Joining, transaction: SessionTransaction) -> None:
+    if transaction.parent is None and session.bind.fault is None:
+        session.may_have_written = False
+
+
+def _has_changes(session: Session) -> bool:
+    return bool(session.new or session.deleted or any(map(session.is_modified, session.dirty)))
 
 
 @cache
@@ -76,7 +91,7 @@ def _watch(session: Session, transaction: SessionTransaction) -> None:
     close, earlier_error = session.close, sys.exception()
 
     def check(_: object = None) -> None:
-        if session.new or session.deleted or any(map(session.is_modified, session.dirty)):
+        if _has_changes(session):
             db.fault = db.fault or BarrowError(_NOT_FLUSHED)
 
     def check_and_close() -> None:

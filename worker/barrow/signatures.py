@@ -1,6 +1,7 @@
 """What a handler's or a hook's declaration says, through decorators, partials and callable objects."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,6 +14,28 @@ from barrow.engine.jobs import Job
 from barrow.errors import ConfigError
 
 Function = Callable[..., object]
+
+
+def with_wrapped(function: Function) -> Function:
+    """Tell a wrapper that lacks `functools.wraps` which handler it hides, so that its annotations count."""
+    if not hasattr(function, "__wrapped__") and (inner := _hidden_handler(function)):
+        function.__wrapped__ = with_wrapped(inner)  # type: ignore[attr-defined]
+    return function
+
+
+def _hidden_handler(function: Function, seen: Sequence[Function] = ()) -> Function | None:
+    if not inspect.isfunction(function) or _takes_jobs(function) or function in seen:
+        return None
+    found = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # the cell is empty
+            if inspect.isfunction(each := cell.cell_contents):
+                found += [each] if _takes_jobs(each) or _hidden_handler(each, [*seen, function]) else []
+    return found[0] if len(found) == 1 else None
+
+
+def _takes_jobs(function: Function) -> bool:
+    return bool(re.search(r"\bJob\b", str(inspect.signature(function))))
 
 
 def is_async(function: Function) -> bool:

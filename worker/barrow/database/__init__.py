@@ -1,5 +1,6 @@
 """The database that BARROW_DATABASE_URL names."""
 
+import threading
 from contextlib import AbstractContextManager
 from functools import cache
 
@@ -15,12 +16,15 @@ from barrow.errors import ConfigError
 
 _EXAMPLES = "postgresql://user:password@host/name or sqlite:///barrow.db"
 
+_opening = threading.Lock()
+
 
 def database() -> Database:
     url = setting("database_url")
     if url is None:
         raise ConfigError(f"a database is needed: set BARROW_DATABASE_URL, as in {_EXAMPLES}")
-    return _open(url)
+    with _opening:  # or each of several threads would open its own, with a pool that nobody closes
+        return _open(url)
 
 
 def transaction(

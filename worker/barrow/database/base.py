@@ -47,6 +47,7 @@ class Database(ABC):
         self.pool = Pool(self._connect)
         self.connected: set[Session] = set()
         self.connected_lock = threading.Lock()  # so that no connection is cut once it is back in the pool
+        self.chores = threading.Semaphore(2)  # for what every pipeline does at the same moment, as at start
         event.listen(self.engine, "handle_error", self._on_error)
 
     @contextmanager

@@ -9,20 +9,23 @@ from typing import Any, ParamSpec, TypeVar
 
 import trio
 
-from barrow.errors import BarrowError, Postpone, Retry
+from barrow.errors import BarrowError, Postpone, Reject, Retry, Unavailable
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
 # The last two are what @contextmanager and @asynccontextmanager make of a generator.
 _NOT_RUN = (Awaitable, Generator, AsyncGenerator, ContextDecorator, AsyncContextDecorator)
+_MEANT_TO_RAISE = (Retry, Postpone, Reject, Unavailable)
 _NEEDS_ASYNCIO = re.compile("no (running|current) event loop|unrecognized yield message|used inside a task")
 
 
 def completed(result: T) -> T:
     """A call's result, unless it shows that the work is still to do."""
-    if result is None or not _has_not_run(type(result)):  # type: ignore[arg-type]
+    if result is None or not _is_unfinished(type(result)):  # type: ignore[arg-type]
         return result
+    if isinstance(result, BaseException):
+        raise result
     if not isawaitable(result):
         raise TypeError(f"{_name_of(result)} has a yield, so calling it did not run it")
     discard(result)
@@ -69,8 +72,8 @@ def _asyncio_error_in(error: BaseException) -> BaseException | None:
 
 
 @lru_cache(maxsize=256)
-def _has_not_run(kind: type) -> bool:
-    return issubclass(kind, _NOT_RUN)
+def _is_unfinished(kind: type) -> bool:
+    return issubclass(kind, (*_NOT_RUN, *_MEANT_TO_RAISE))
 
 
 def _name_of(result: Any) -> str:

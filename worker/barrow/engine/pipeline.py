@@ -147,11 +147,13 @@ class Pipeline(Generic[M]):
     def check(self) -> list[str]:
         """Raise `ConfigError` if it cannot run, and return warnings."""
         if self.needs_database:
-            database().check()
+            with database().chores:
+                database().check()
+                with database().transaction(read_only=True) as db:
+                    require_tables(db, self.tables)
+        if self.on_start:
             with database().transaction() as db:
-                require_tables(db, self.tables)
-                if self.on_start:
-                    self.on_start(db)
+                self.on_start(db)
         warnings = self.source.check()
         if bindings.applies_to(self.source):
             self._check_binding()

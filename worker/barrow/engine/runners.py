@@ -44,7 +44,6 @@ async def run_calls(handler: Handler, pipeline: Pipeline[Any], holdings: Holding
     # A plain decorator round an `async def` may block, as `asyncio.run` does. So it starts in a thread,
     # and moves to the loop once a job has shown that it only passes the coroutine on.
     may_move = not on_loop and wraps_async(handler)
-    handler = dropped_calls.checked(handler)
     handler = hook.around_function(_in_thread_or_loop(handler) if may_move else handler, pipeline.name)
 
     async def take_turn(slot: Slot) -> None:
@@ -70,6 +69,8 @@ async def _turn_on_loop(handler: Handler, pipeline: Pipeline[Any], holdings: Hol
                 request = context.run(next, call, _RETURNED)
                 if request is not _RETURNED:
                     await _resume(context, call, request)
+                if slot.mistake:
+                    raise TypeError(slot.mistake)
             except BaseException as error:  # even SystemExit harms only its own job
                 holdings.fail(claim, error)
                 return
@@ -100,6 +101,8 @@ def _turn_in_thread(
                 if isawaitable(result):
                     return _Unfinished(claim, context, result)
                 completed(result)
+            if slot.mistake:
+                raise TypeError(slot.mistake)
         except BaseException as error:
             holdings.fail(claim, error)
             break
@@ -130,6 +133,8 @@ async def _finish_on_loop(unfinished: _Unfinished, holdings: Holdings, slot: Slo
                 await _resume(context, call, request)
             if claim.interruption:
                 raise claim.interruption
+            if slot.mistake:
+                raise TypeError(slot.mistake)
         except BaseException as error:
             holdings.fail(claim, error)
             return False
@@ -163,6 +168,7 @@ async def take_turns(
     admit: Callable[[Slot], Awaitable[None]] | None = None,
 ) -> None:
     """Run as many runners as the pipeline's concurrency. `admit` may hold the next one back."""
+    dropped_calls.watch(pipeline)
     door = anyio.Lock()  # idle runners queue here, so one wakes per turn of the loop, while work is left
 
     async def runner() -> None:
@@ -179,10 +185,6 @@ async def take_turns(
     async with anyio.create_task_group() as runners:
         for _ in range(pipeline.concurrency):
             runners.start_soon(runner)
-
-
-def call_plain(context: Context, function: Callable[..., object], *arguments: object) -> None:
-    completed(context.run(function, *arguments))
 
 
 @types.coroutine

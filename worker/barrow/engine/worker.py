@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import anyio
@@ -68,6 +69,8 @@ def enlist(items: Iterable[Servable]) -> dict[Pipeline[Any], Vitals]:
     if not pipelines:
         raise ConfigError("there is no pipeline to run: name one, or set BARROW_PIPELINES")
     resources.needed_by(pipelines)  # refuse a wrong one now
+    if any(pipeline.needs_database for pipeline in pipelines):
+        import_module("barrow.orm")  # now, since SQLAlchemy fails in other threads while its ORM is loading
     readers: dict[str, Pipeline[Any]] = {}
     for pipeline in pipelines:
         address = pipeline.source.address

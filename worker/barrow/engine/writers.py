@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter, thread_time
@@ -17,12 +17,13 @@ from barrow.database.pool import NoFreeConnection
 from barrow.database.queries import Query
 from barrow.database.transactions import Begin, Isolation, Transaction
 from barrow.engine import hook, inbox
+from barrow.engine.calls import completed
 from barrow.engine.holdings import Holdings, Rerun, Slot
 from barrow.engine.jobs import Claim, Job, context_for
 from barrow.engine.limiter import TransactionLimiter
 from barrow.engine.outcomes import is_outage
 from barrow.engine.pipeline import Pipeline
-from barrow.engine.runners import call_plain, take_turns
+from barrow.engine.runners import take_turns
 from barrow.engine.threads import in_thread, without_preempting
 from barrow.errors import Busy, Conflict, Unavailable
 
@@ -171,9 +172,7 @@ class Turn:
             new = inbox.new_among(batch.jobs, db.prefetched.pop(0))
             if new:
                 started = perf_counter()
-                call_plain(
-                    _context_for(new), self._writer.handler, new if self._writer.batched else new[0], db
-                )
+                self._call(new, self._writer.handler, new if self._writer.batched else new[0], db)
                 self._holdings.durations.append(perf_counter() - started)
             # now() dates from BEGIN, so the next one must not begin while a hook or a send is still to come.
             # And a job that has had trouble shares no round trip.
@@ -195,7 +194,13 @@ class Turn:
         for send in db.after_commit:
             send()
         if self._writer.after_commit:
-            call_plain(_context_for(batch.jobs), self._writer.after_commit, batch.jobs)
+            self._call(batch.jobs, self._writer.after_commit, batch.jobs)
+
+    def _call(self, jobs: list[Job[Any]], function: Callable[..., object], *arguments: object) -> None:
+        context = context_for(jobs[0], copy_context()) if len(jobs) == 1 else copy_context()
+        completed(context.run(function, *arguments))
+        if self._slot.mistake:
+            raise TypeError(self._slot.mistake)
 
     def _blame(self, claims: list[Claim], error: BaseException) -> None:
         self.conflicted = isinstance(error, Conflict)
@@ -215,7 +220,3 @@ class Turn:
     def _put_back(self, claims: list[Claim], max_batch_size: int | None = None) -> None:
         for claim in reversed(claims):
             self._holdings.fail(claim, Rerun(max_batch_size or claim.max_batch_size))
-
-
-def _context_for(jobs: list[Job[Any]]) -> Context:
-    return context_for(jobs[0], copy_context()) if len(jobs) == 1 else copy_context()

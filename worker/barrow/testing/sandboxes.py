@@ -56,7 +56,9 @@ def sandbox(
     `resources` gives each resource to replace its value, or another resource to open in its place.
     """
     with ExitStack() as undo:
-        url = database_url or f"sqlite:///{Path(undo.enter_context(TemporaryDirectory())) / 'sandbox.db'}"
+        # A thread that outlived its job may still be making files there.
+        folder = Path(undo.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)))
+        url = database_url or f"sqlite:///{folder / 'sandbox.db'}"
         undo.enter_context(patch.dict(os.environ, BARROW_DATABASE_URL=url))
         undo.callback(database().pool.close_idle)
         _create_tables(pipelines)

@@ -39,9 +39,7 @@ _MARK = Sql("""
         case when $3::text > '' then set_config('idle_in_transaction_session_timeout', $3::text, true) end
 """)
 # COMMIT runs the query of a cursor WITH HOLD, and this one fails. barrow closes it before its own COMMIT.
-_GUARD = Sql(
-    f"declare barrow_guard cursor with hold for select ('{CANNOT_END}' || left('', pg_backend_pid()))::int"
-)
+_GUARD = Sql(f"declare barrow_guard cursor with hold for select current_setting('{CANNOT_END}')")
 # These are not prepared, since a handler may have run DEALLOCATE ALL.
 _COMMIT: list[Command] = [(Sql(text, may_prepare=False), ()) for text in ("close barrow_guard", "commit")]
 _ROLL_BACK = [(Sql("rollback", may_prepare=False), ())]
