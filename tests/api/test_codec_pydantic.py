@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections import defaultdict, deque
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -182,7 +182,7 @@ class Point(NamedTuple):
         (pydantic.HttpUrl, "https://shop.example/", pydantic.HttpUrl("https://shop.example/")),
         (pydantic.Json[list[int]], "[1]", [1]),
         (pydantic.NaiveDatetime, "2026/3/1", datetime(2026, 3, 1)),
-        (pydantic.AwareDatetime, "2026/3/1", datetime(2026, 3, 1, tzinfo=UTC)),
+        (pydantic.AwareDatetime, "2026/3/1 0:00Z", datetime(2026, 3, 1, tzinfo=UTC)),
         (datetime | date, "2026-03-01", date(2026, 3, 1)),
         (list[int] | list[str], ["1"], ["1"]),
         (Any, {"A": [1.5]}, {"A": [1.5]}),
@@ -230,3 +230,136 @@ def test_a_model_that_cannot_be_read_is_refused_at_once():
     for kind in Unfinished, Foreign:
         with pytest.raises(TypeError, match=r"Undefined|Mixed"):
             Codec(kind)
+
+
+EAST = timezone(timedelta(hours=8))
+NOON = datetime(2026, 3, 1, 12)
+
+
+def holder(kind):
+    return pydantic.create_model("Holder", value=kind)
+
+
+def after(function):
+    return Annotated[datetime, pydantic.AfterValidator(function)]
+
+
+class Slot(NamedTuple):
+    at: datetime
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent", "value"),
+    [
+        (after(lambda at: at if at.tzinfo else at.replace(tzinfo=EAST)), "@", NOON.replace(tzinfo=EAST)),
+        (after(lambda at: at.replace(hour=0)), "@", datetime(2026, 3, 1, tzinfo=UTC)),
+        (after(lambda at: at.replace(tzinfo=None)), "@Z", NOON),
+        (tuple[pydantic.NaiveDatetime, datetime], ["@", "@"], (NOON, NOON.replace(tzinfo=UTC))),
+        (dict[datetime, set[datetime]], {"@": ["@"]}, {NOON.replace(tzinfo=UTC): {NOON.replace(tzinfo=UTC)}}),
+        (list[Pet], [{"kind": "dog", "WalkAt": "@"}], [Dog(walk_at=NOON.replace(tzinfo=UTC))]),
+        (Slot | None, ["@"], Slot(NOON.replace(tzinfo=UTC))),
+        (list[bool], ["yes", "on", "No", "off"], [True, True, False, False]),
+        (bytes, {"type": "Buffer", "data": [104, 105]}, b"hi"),
+    ],
+)
+def test_a_model_decides_first_what_a_value_means(kind, sent, value):
+    sent = json.loads(json.dumps(sent).replace("@", NOON.isoformat()))
+    assert read(holder(kind), {"value": sent}).value == value
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent", "cause"),
+    [
+        (pydantic.AwareDatetime, "2026/3/1", "timezone"),
+        (bytes, {"type": "Buffer", "data": [255]}, "Base64Bytes"),
+    ],
+)
+def test_what_a_pydantic_type_cannot_hold_is_refused(kind, sent, cause):
+    with pytest.raises(BadMessage, match=cause):
+        read(holder(kind), {"value": sent})
+
+
+def test_a_model_validator_gets_as_sent_what_it_converts_or_uses():
+    class Legacy(BaseModel):
+        at: datetime
+        since: datetime
+        until: datetime
+        label: str
+
+        @pydantic.model_validator(mode="before")
+        @classmethod
+        def parse(cls, fields):
+            fields["at"] = datetime.strptime(fields["at"], "%Y-%m-%d %H:%M:%S")
+            return fields | {"label": fields["since"]}
+
+    legacy = read(Legacy, {"At": "2026-03-01 12:00:00", "Since": "2026-03-01 12:00", "Until": "202603011200"})
+    assert legacy.at == legacy.since == legacy.until == NOON.replace(tzinfo=UTC)
+    assert legacy.label == "2026-03-01 12:00"
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    active: bool = True
+    tags: list[str] = []
+
+
+class Kitten(Cat):
+    age: int = 0
+
+
+class Extra(BaseModel, extra="allow"):
+    user_id: int
+
+
+class Plain(msgspec.Struct):
+    text: str = ""
+    blob: bytes = b""
+
+
+def sent_and_read(kind, message):
+    return Codec(kind).decode(Codec(kind).encode(message))
+
+
+def test_a_field_that_was_never_set_arrives_unset_and_a_made_value_as_made():
+    class Batch(BaseModel):
+        patches: dict[str, list[Patch]] = Field(alias="all")
+        at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+    batch = Batch(all={"a": [Patch(name="a"), Patch(active=True), Patch()]})
+    batch.patches["a"][2].tags.append("x")
+    arrived = sent_and_read(Batch, batch)
+    assert [patch.model_fields_set for patch in arrived.patches["a"]] == [{"name"}, {"active"}, {"tags"}]
+    assert arrived.model_dump() == batch.model_dump()
+
+
+def test_a_model_can_ask_for_its_defaults_to_be_written():
+    class Full(Patch, json_schema_serialization_defaults_required=True):
+        pass
+
+    assert Codec(Full).encode(Full()) == b'{"name":null,"active":true,"tags":[]}'
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        (Cat, Kitten(age=1)),
+        (Page[Cat], Page[Cat](the_items=[Kitten(age=1)])),
+        (Patch, {"nme": "a"}),
+        (Patch, []),
+        (Plain, {"txt": "a"}),
+        (Plain, Plain(text=b"hi")),
+        (Plain, Plain(blob="abcd")),
+        (dict[str, str], {"$id": "1", "a": "b"}),
+    ],
+    ids=repr,
+)
+def test_a_message_that_would_lose_a_part_is_not_written(kind, message):
+    with pytest.raises(BadMessage, match="read back"):
+        Codec(kind).encode(message)
+
+
+def test_a_bare_generic_a_raw_dict_and_a_similar_extra_key_are_written():
+    assert sent_and_read(Page[Cat], Page(the_items=[Cat(life_count=3)])).the_items == [Cat(life_count=3)]
+    cents = holder(Annotated[int, pydantic.AfterValidator(lambda euros: euros * 100), Field(alias="eur")])
+    assert sent_and_read(cents, {"eur": 5}).value == 500
+    assert sent_and_read(Extra, Extra(user_id=1, UserId=3)).model_dump() == {"user_id": 1, "UserId": 3}

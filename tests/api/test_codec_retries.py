@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import uuid
 from decimal import Decimal
 
 import msgspec
@@ -59,7 +60,8 @@ def test_an_item_keeps_its_own_unknown_fields_when_the_list_changes(codec):
 def test_a_new_item_inherits_nothing_from_one_that_was_removed(codec):
     message = codec.decode(SENT)
     message.others[:] = [type(message.customer)(id=9)]
-    assert json.loads(retried(codec, message))["Others"] == [{"id": 9, "name": ""}]
+    (item,) = json.loads(retried(codec, message))["Others"]
+    assert {"name": ""} | item == {"id": 9, "name": ""}
 
 
 def test_a_retry_keeps_the_envelope(codec):
@@ -89,3 +91,42 @@ def test_secrets_aliases_and_converted_values_survive_a_retry():
 
     codec, body = Codec(Login), b'{"Password":"p","Cents":2,"N":0}'
     assert retried(codec, codec.decode(body), body) == b'{"Password":"p","Cents":2,"N":1}'
+
+
+class Upload(pydantic.BaseModel):
+    tries: int = 0
+    token: pydantic.SecretStr
+    done: list[int] = pydantic.Field([], exclude=True)
+    last_error: str = ""
+    region: str = "eu"
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def unwrap(cls, fields):
+        return fields.get("data", fields)
+
+
+@pytest.mark.parametrize(("form", "cleared"), [(b"%b", None), (b'{"meta":{},"data":%b}', "")])
+def test_a_retry_keeps_a_new_secret_an_excluded_field_and_a_cleared_string(form, cleared):
+    codec, body = Codec(Upload), form % b'{"token":"a"}'
+    message = codec.decode(body)
+    message.token, message.last_error = pydantic.SecretStr("b"), cleared
+    message.done.append(1)
+    read = codec.decode(retried(codec, message, body))
+    assert (read.tries, read.token.get_secret_value(), read.done, read.last_error) == (1, "b", [1], "")
+    message.region = None
+    with pytest.raises(BadMessage, match="read back"):
+        retried(codec, message, body)
+
+
+def test_a_value_that_is_made_anew_at_each_reading_does_not_stop_a_retry():
+    @dataclasses.dataclass
+    class Traced:
+        tries: int = 0
+        span: str = ""
+
+        def __post_init__(self):
+            self.span = uuid.uuid4().hex
+
+    codec = Codec(Traced)
+    assert codec.decode(retried(codec, codec.decode(b"{}"), b"{}")).tries == 1

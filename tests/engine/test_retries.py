@@ -4,6 +4,7 @@ import random
 import sys
 from datetime import timedelta
 from types import SimpleNamespace
+from typing import TypedDict
 
 import anyio
 import msgspec
@@ -99,6 +100,33 @@ async def test_a_message_can_count_its_own_attempts_and_keeps_unknown_fields():
     await run_until_idle(failing, timeout=70)
     (letter,) = failing.source.dead_letters()
     assert (letter.body, letter.attempt) == (b'{"retryCount":3,"Trace":638765432109876543.10}', 4)
+
+
+class Progress(msgspec.Struct):
+    tries: int | None = None
+    step: int = 0
+
+
+@pytest.mark.parametrize("kind", [Progress, TypedDict("Counts", {"tries": int}, total=False)])
+async def test_a_count_that_is_none_or_absent_starts_at_zero(kind):
+    failing = barrow.pipeline(Memory(), message=kind, retry_count="tries")(lambda job: 1 / 0)
+    failing.enqueue_bodies([b"{}"])
+    await run_until_idle(failing, timeout=120)
+    (letter,) = failing.source.dead_letters()
+    assert (letter.body, letter.attempt) == (b'{"tries":3}', 4)
+
+
+async def test_a_job_whose_changes_cannot_be_kept_is_dead_with_both_errors():
+    @barrow.pipeline(Memory(), retry_count="tries")
+    async def failing(job: barrow.Job[Progress]):
+        job.message.step = "two"
+        raise RuntimeError("boom")
+
+    failing.enqueue_bodies([b'{"step":1}'])
+    await run_until_idle(failing)
+    (letter,) = failing.source.dead_letters()
+    assert (letter.body, letter.attempt) == (b'{"step":1}', 1)
+    assert "boom" in letter.error and "$.step" in letter.error
 
 
 async def test_a_broken_retry_policy_or_log_hook_harms_only_its_job():

@@ -6,19 +6,19 @@
 
 import json
 from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Generic, TypeVar, get_origin
 
 import msgspec
 
-from barrow.codec.comparing import check_same, field_names
+from barrow.codec.comparing import Emptied, differences, field_names
 from barrow.codec.envelopes import read_payload
 from barrow.codec.hints import TEXT_CLASSES, reader_for
 from barrow.codec.one_pass import OnePass
-from barrow.codec.patching import Patcher
+from barrow.codec.patching import Patcher, revealed
 from barrow.codec.reader import NOT_UTF8, Refused, walk
-from barrow.codec.records import replaced
+from barrow.codec.records import Record, replaced
 from barrow.codec.syntax import NotJson, bad_byte, dump_exactly, parse
 from barrow.codec.units import Unit as Unit
 from barrow.errors import BadMessage
@@ -61,18 +61,32 @@ class Codec(Generic[M]):
         """Refuses a message that would not read back the same."""
         if self.type is bytes:
             return checked_size(message)  # type: ignore[arg-type]
-        return self._checked(self._dump(message), message)
+        return self._checked(self._dump(message), lambda read: differences(message, read))
 
     def has_field(self, name: str) -> bool:
-        """Whether every message has this attribute."""
+        if isinstance(self._reader, Record):
+            return any(field.name == name for field in self._reader.fields)
         return name in field_names(get_origin(self.type) or self.type)
 
     def rewrite(self, body: bytes, message: Any, changes: Mapping[str, object]) -> bytes:
         """`body` with `changes` and with what has changed in the message. The rest stays as it was sent."""
-        message = replaced(message, changes)
-        old, new = parse(self._dump(self.decode(body))), parse(self._dump(message))
+        message, before = replaced(message, changes), self.decode(body)
+
+        def losses(read: Any) -> Iterable[Refused]:
+            if found := [one for one in differences(message, read) if not isinstance(one, Emptied)]:
+                # What the type makes anew at each reading, such as the time, is not the message's to keep.
+                anew = {one.path for one in differences(read, self.decode(patched))}
+                yield from (one for one in found if one.path not in anew)
+
+        old, new = (revealed(each, parse(self._dump(each))) for each in (before, message))
         sent = parse(body if body.strip() else b"null", keep_surrogates=True)
-        return self._checked(dump_exactly(Patcher(self._reader).message(sent, old, new)), message)
+        errors = []
+        for patched in map(dump_exactly, Patcher(self._reader).candidates(sent, old, new)):
+            try:
+                return self._checked(patched, losses)
+            except BadMessage as error:
+                errors.append(error)
+        raise errors[0]
 
     def _read(self, body: bytes) -> Any:
         if body.strip() in (b"", b"null"):  # Go's empty payload
@@ -87,10 +101,11 @@ class Codec(Generic[M]):
         except (Refused, UnicodeEncodeError, RecursionError) as error:
             raise BadMessage(f"the message cannot be written: {_explain(error)}") from None
 
-    def _checked(self, body: bytes, message: Any) -> bytes:
+    def _checked(self, body: bytes, losses: Callable[[M], Iterable[Refused]]) -> bytes:
         checked_size(body)
         try:
-            check_same(message, self.decode(body))
+            for loss in losses(self.decode(body)):
+                raise loss
         except (Refused, BadMessage) as error:
             raise BadMessage(f"the message would not be read back the same: {error}") from None
         return body

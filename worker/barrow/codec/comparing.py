@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from datetime import datetime
 from typing import Any
 
@@ -10,48 +10,88 @@ from barrow.codec.reader import Refused, shown
 from barrow.codec.syntax import fold
 from barrow.config import setting
 
+_BINARY = (bytes, bytearray, memoryview)
 
-def check_same(given: Any, read: Any) -> None:
-    """Raises `Refused`. A tuple may read back as a list, or a UUID as its text, but no value may change."""
+
+class Emptied(Refused):
+    """None would be read back as an empty string or container."""
+
+
+def differences(given: Any, read: Any, raw: bool = False) -> Iterator[Refused]:
+    """A tuple may read back as a list, or a UUID as its text, but no value may change or be dropped.
+
+    `raw` is for a dict that stands for a class. It is the class's input, which the class may convert.
+    """
     if given is read or (type(given) is type(read) and given == read):
         return
-    if (fields := _fields(read)) is not None and (own := _fields(given)) is not None:
-        if _is_model(given) and _is_model(read) and not isinstance(given, type(read)):
-            raise Refused(f"{type(given).__name__} would be read back as {type(read).__name__}")
-        if isinstance(given, Mapping) and isinstance(read, Mapping):
+    if getattr(read, "__pydantic_root_model__", False) and not _is_model(given):
+        yield from differences(given, read.root, raw=True)
+        return
+    pairs: list[tuple[str, Any, Any]] = []
+    if (fields := fields_of(read)) is not None and (own := fields_of(given)) is not None:
+        raw = isinstance(given, Mapping) and (raw or not isinstance(read, Mapping))
+        if _is_model(given) and _is_model(read) and not isinstance(given, _origin(type(read))):
+            yield Refused(f"{type(given).__name__} would be read back as {type(read).__name__}")
+            return
+        if isinstance(read, Mapping):
             own = {key if key in fields else str(key): item for key, item in own.items()}
-        elif isinstance(given, Mapping):
-            names = {fold(name): name for name in fields}
-            own = {names.get(fold(str(key))): item for key, item in own.items() if item is not None}
+            is_short = isinstance(given, Mapping) and len(fields) < len(own)  # a key may change its form
+            lost = [key for key in own if key not in fields] if is_short else []
+        elif raw:
+            names = names_by_key(read)
+            lost = [] if _takes_any_key(read) else [key for key in own if fold(str(key)) not in names]
+            own = {names.get(fold(str(key))): item for key, item in own.items()}
+        else:
+            lost = [name for name in own if name not in fields]
+        yield from (Refused(f"`{key}` would be dropped").at(f".{key}") for key in lost)
         pairs = [(f".{name}", own[name], fields[name]) for name in own if name in fields]
     elif isinstance(given, list | tuple) and isinstance(read, list | tuple) and len(given) == len(read):
         pairs = [(f"[{n}]", *pair) for n, pair in enumerate(zip(given, read, strict=True))]
     elif isinstance(given, Set) and isinstance(read, Set | list) and len(given) == len(read):
-        pairs = [("[]", item, None) for item in given if isinstance(item, float) and item not in read]
-    elif _is_lost(given, read):
-        raise Refused(f"{shown(given)} would be read back as {shown(read)}")
-    else:
-        return
+        other = next(iter(read), None)
+        pairs = [("[]", item, other) for item in given if _is_fragile(item, other) and item not in read]
+    elif _is_lost(given, read, raw):
+        kind = Emptied if given is None and read in ("", [], {}, (), set()) else Refused
+        yield kind(f"{shown(given)} would be read back as {shown(read)}")
     for step, part, read_part in pairs:
-        try:
-            check_same(part, read_part)
-        except Refused as error:
-            raise error.at(step) from None
+        yield from (difference.at(step) for difference in differences(part, read_part, raw))
 
 
-def _is_lost(given: Any, read: Any) -> bool:
-    if isinstance(given, datetime) and isinstance(read, datetime):
-        return bool(_aware(given) - _aware(read))  # `==` is false for any time in a repeated hour
+def _is_fragile(item: Any, other: Any) -> bool:
+    return isinstance(item, float) or isinstance(item, _BINARY) != isinstance(other, _BINARY)
+
+
+def _is_lost(given: Any, read: Any, raw: bool) -> bool:
     if isinstance(given, float) and not math.isfinite(given):
         return repr(given) != repr(read)
-    if given is None or read is None or hasattr(given, "get_secret_value"):
+    if hasattr(given, "get_secret_value"):
         return bool(given != read)
+    if isinstance(given, _BINARY) and isinstance(read, str):
+        return True
+    if isinstance(given, list | tuple) and not given and field_names(type(read)):
+        return True
+    if raw:
+        return False
+    if isinstance(given, datetime) and isinstance(read, datetime):
+        return bool(_aware(given) - _aware(read))  # `==` is false for any time in a repeated hour
+    if given is None or read is None or (isinstance(given, str) and isinstance(read, _BINARY)):
+        return True
     return type(given) is type(read) and given == given  # a Decimal's NaN equals nothing
 
 
 def _is_model(value: Any) -> bool:
     """Only Pydantic's unions have no tags, and so can read one class as another."""
     return hasattr(value, "__pydantic_validator__")
+
+
+def _origin(cls: type) -> type:
+    """`Page` for `Page[Item]`."""
+    return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
+
+
+def _takes_any_key(record: Any) -> bool:
+    validators = record.__pydantic_decorators__.model_validators.values() if _is_model(record) else ()
+    return any(validator.info.mode != "after" for validator in validators)
 
 
 def _aware(moment: datetime) -> datetime:
@@ -70,9 +110,24 @@ def field_names(cls: Any) -> Sequence[str]:
     return []
 
 
-def _fields(value: Any) -> Mapping[Any, Any] | None:
+def fields_of(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
-    if isinstance(value, tuple) or not (names := field_names(type(value))):
+    if isinstance(value, tuple) or not ((names := field_names(type(value))) or _is_model(value)):
         return None
-    return {name: getattr(value, name) for name in names}
+    return {name: getattr(value, name) for name in names} | (getattr(value, "__pydantic_extra__", None) or {})
+
+
+def names_by_key(record: Any) -> dict[str, str | None]:
+    """The attribute that each folded key fills. None for a tag, and for where an `AliasPath` begins."""
+    names = list(fields_of(record) or ())
+    keys: dict[str, str | None] = dict(
+        zip(getattr(record, "__struct_encode_fields__", names), names, strict=True)
+    )
+    if hasattr(record, "__struct_config__") and (tag := record.__struct_config__.tag_field):
+        keys[tag] = None
+    for name, field in getattr(record, "__pydantic_fields__", {}).items():
+        choices = getattr(field.validation_alias, "choices", [field.validation_alias])
+        for alias in filter(None, [field.serialization_alias, *choices]):
+            keys |= {alias: name} if isinstance(alias, str) else {alias.path[0]: None}
+    return {fold(key): name for key, name in keys.items()}

@@ -1,16 +1,18 @@
 """Making a handler's changes in the producer's own JSON."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Raw
 
+from barrow.codec.comparing import fields_of, names_by_key
 from barrow.codec.containers import decoded
 from barrow.codec.envelopes import envelope_of
 from barrow.codec.reader import Reader, walk
 from barrow.codec.records import Record
-from barrow.codec.syntax import NUMBER, dump_exactly, fold, parse_nested
+from barrow.codec.syntax import NUMBER, dump_exactly, fold, parse, parse_nested
 
 _MOST_COMPARED = 50  # with each changed item, so that a long list takes linear time
 
@@ -25,6 +27,13 @@ class Patcher:
             for field in record.fields if isinstance(record, Record) else ():
                 keys = map(fold, [field.key, *field.other_keys])
                 self._aliases.setdefault(field.written_key or field.key, set()).update(keys)
+
+    def candidates(self, sent: Any, old: Any, new: Any) -> Iterator[Any]:
+        """A model's validator may take its fields from inside one of the members."""
+        yield self.message(sent, old, new)
+        for key in sent if type(sent) is dict else ():
+            if type(decoded(sent[key])) is dict:
+                yield sent | {key: self.message(sent[key], old, new)}
 
     def message(self, sent: Any, old: Any, new: Any) -> Any:
         """A message keeps its envelope."""
@@ -74,6 +83,28 @@ class Patcher:
             item if n is None else self._value(sent[n], old[n], item)
             for item, n in zip(new, _origins(old, new), strict=True)
         ]
+
+
+def revealed(value: Any, tree: Any) -> Any:
+    """The tree that was written for a value, with the secrets and the fields that Pydantic leaves out."""
+    if hasattr(value, "get_secret_value"):
+        return _jsonable(value.get_secret_value())
+    if type(tree) is list and isinstance(value, list | tuple) and len(value) == len(tree):
+        return list(map(revealed, value, tree))
+    if type(tree) is not dict or not (parts := fields_of(value)):
+        return tree
+    for name, field in getattr(value, "__pydantic_fields__", {}).items():
+        if field.exclude:
+            with suppress(ValueError):  # it has no JSON
+                tree[field.serialization_alias or name] = _jsonable(parts[name])
+    names = {} if parts is value else names_by_key(value)
+    return {key: revealed(parts.get(names.get(fold(key), key)), item) for key, item in tree.items()}
+
+
+def _jsonable(value: Any) -> Any:
+    from pydantic_core import to_json
+
+    return parse(to_json(value, by_alias=True))
 
 
 def _within_text(patch: Callable[[Any, Any, Any], Any], sent: str, old: Any, new: Any) -> str:

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from types import SimpleNamespace
 from typing import Any, ClassVar, NoReturn
@@ -10,11 +11,13 @@ from typing import Any, ClassVar, NoReturn
 from msgspec import Raw
 
 from barrow.codec import scalars
-from barrow.codec.containers import Union
-from barrow.codec.reader import Ambiguous, Reader, Refused, Wrapper, is_blank
-from barrow.codec.records import Record
+from barrow.codec.containers import Array, Dict, Union
+from barrow.codec.reader import Ambiguous, Reader, Refused, Wrapper, is_blank, unwrapped
+from barrow.codec.records import Field, Record
 from barrow.codec.syntax import parse
-from barrow.codec.times import DateTime
+from barrow.codec.times import DateTime, in_zone
+from barrow.codec.units import Unit
+from barrow.config import setting
 
 
 class AsSent(Reader):
@@ -50,6 +53,20 @@ class JsonFloat(scalars.Float):
 
 
 class JsonDateTime(DateTime):
+    """The model's validators see a time with no zone as it is. It gets ours afterwards."""
+
+    def __init__(self, unit: Unit | None, *, stays_naive: bool) -> None:
+        super().__init__(unit, naive=True)
+        self._stays_naive = stays_naive
+
+    def zoned(self, sent: Any, moment: datetime) -> datetime:
+        if moment.tzinfo or self._stays_naive:
+            return moment
+        with suppress(Refused):
+            sent = self.read(sent)
+        was_removed = isinstance(sent, datetime) and sent.tzinfo
+        return moment if was_removed else in_zone(moment, setting("time_zone"))
+
     def read(self, value: Any) -> datetime:
         """Before standard time a zone's offset had seconds, and Pydantic reads none."""
         moment = super().read(value)
@@ -65,13 +82,26 @@ class TextBytes(Reader):
     ranks: ClassVar = {str: 0}
 
     def read(self, value: Any) -> Any:
-        return "" if value is None else scalars.Str().read(value)
+        if value is not None and type(value) not in (dict, list):
+            return scalars.Str().read(value)
+        try:
+            return scalars.Bytes().read(value).decode()
+        except UnicodeDecodeError:
+            raise Ambiguous("Pydantic's `bytes` takes only UTF-8: declare `pydantic.Base64Bytes`") from None
 
 
 class Fields(Record):
     """Gives a dict. Pydantic judges the keys that are unknown or missing."""
 
-    wants_unknown = False
+    attributes: Mapping[str, str]  # by each field's key
+
+    def renamed(self, members: dict[str, Any]) -> dict[str, Any]:
+        keys: dict[Field, str] = {}
+        for key in members:
+            if (field := self.field_for(key)) and keys.setdefault(field, key) != key:
+                keys[field] = self._choose(field, keys[field], key, members)
+        others = {key: item for key, item in members.items() if key not in keys.values()}
+        return others | {field.key: _renamed(field.reader, members[key]) for field, key in keys.items()}
 
     def keep_unknown(self, values: dict[str, Any], key: str, value: Any) -> None:
         if self.wants_unknown and key != "$id":
@@ -88,6 +118,22 @@ class Choices(Union):
         if scalars.dumped(value) in map(scalars.dumped, results):
             return value
         return super().pick([parse(scalars.dumped(result)) for result in results], value)
+
+
+def _renamed(reader: Reader, value: Any) -> Any:
+    """The value as it was sent, but with the keys that its fields declare."""
+    match reader := unwrapped(reader):
+        case Fields() if type(value) is dict:
+            return reader.renamed(value)
+        case Dict() if type(value) is dict:
+            return {key: _renamed(reader.value, item) for key, item in value.items()}
+        case Array() if type(value) is list:
+            return [_renamed(reader.item, item) for item in value]
+        case Union() if reader.members:
+            return _renamed(
+                min(reader.members, key=lambda one: (one.rank(value), -one.matches(value))), value
+            )
+    return value
 
 
 class Forgiving(Wrapper):
@@ -109,7 +155,7 @@ class Forgiving(Wrapper):
 
 
 class Prevalidated(Forgiving):
-    """A `before` or `wrap` validator gets a number or a string as it was sent, if it converts it."""
+    """A `before` or `wrap` validator gets as it was sent whatever it converts, or makes use of."""
 
     def __init__(self, inner: Reader, schema: Mapping[str, Any]) -> None:
         super().__init__(inner)
@@ -119,17 +165,53 @@ class Prevalidated(Forgiving):
             self._more.append(SimpleNamespace(config={}, context=None, data={}, field_name=None, mode="json"))
 
     def read(self, value: Any) -> Any:
-        return value if type(value) not in (dict, list) and self._converts(value) else super().read(value)
+        if type(value) not in (dict, list):
+            return super().read(value) if _passes(value, self._outcome(value)) else value
+        with suppress(Refused):
+            if scalars.dumped(super().read(value)) == scalars.dumped(value):
+                return value
+        sent = _renamed(self.inner, value)
+        if (outcome := self._outcome(sent)) is _FAILED or (type(sent) is list and _passes(sent, outcome)):
+            return super().read(value)
+        return self._read_members(sent, outcome) if type(sent) is type(outcome) is dict else sent
 
-    def _converts(self, value: Any) -> bool:
+    def _read_members(self, sent: dict[str, Any], outcome: dict[str, Any]) -> Any:
+        """A member is made plain if the validator passes it on, and its other results stay the same."""
+        passed = {key: item for key, item in sent.items() if key in outcome and _passes(item, outcome[key])}
+        if type(plain := super().read(passed)) is not dict:
+            return plain  # it is an array, as PHP or .NET writes one
+        again = self._outcome(sent)
+        made = [key for key in outcome if key not in passed and _has(again, key, outcome[key])]
+        for key in passed | plain:
+            trial = sent | {key: plain.get(key)}
+            if key not in plain:
+                del trial[key]
+            if scalars.dumped(trial) != scalars.dumped(sent):
+                result = self._outcome(trial)
+                if result is not _FAILED and all(_has(result, name, outcome[name]) for name in made):
+                    sent = trial
+        return sent
+
+    def _outcome(self, value: Any) -> Any:
         sent = scalars.Anything().read(value)
         try:
-            result = self._validator(sent, *self._more)
+            return self._validator(sent, *self._more)
         except _PassedOn as passed:
-            result = passed.args[0]
+            return passed.args[0]
         except Exception:  # Pydantic will call it again, properly, and report that
-            return True
-        return type(result) is not type(sent) or str(result).strip() != str(sent).strip()
+            return _FAILED
+
+
+_FAILED = object()
+
+
+def _passes(value: Any, result: Any) -> bool:
+    sent = scalars.Anything().read(value)
+    return type(result) is type(sent) and (result == sent or str(result).strip() == str(sent).strip())
+
+
+def _has(result: Any, key: str, value: Any) -> bool:
+    return type(result) is dict and key in result and result[key] == value
 
 
 class _PassedOn(BaseException):

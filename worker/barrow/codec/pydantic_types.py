@@ -3,6 +3,7 @@
 The readers come from Pydantic's core schema, where aliases, generics and settings are already worked out.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -24,7 +25,8 @@ from barrow.codec.pydantic_readers import (
     Strict,
     TextBytes,
 )
-from barrow.codec.reader import Reader, Refused, Wrapper
+from barrow.codec.pydantic_values import unset_parts, zoned
+from barrow.codec.reader import Reader, Refused, Wrapper, walk
 from barrow.codec.records import Field
 from barrow.codec.times import Date, Time
 from barrow.codec.units import Unit
@@ -32,6 +34,7 @@ from barrow.codec.units import Unit
 Schema = Mapping[str, Any]
 
 _ERRORS_SHOWN = 5
+_NAIVE_TIME = re.compile(rb'T\d\d:\d\d:[\d.]++"')
 _FLAGS = ("forgiving", "in_union")  # under a validator that runs first; under a union
 _UNITS = {"seconds": Unit("s"), "milliseconds": Unit("ms")}
 _BYTES: dict[str, Callable[[], Reader]] = {"utf8": TextBytes, "base64": scalars.Bytes, "hex": AsSent}
@@ -58,16 +61,25 @@ class Validated(Wrapper):
             raise TypeError(error.message) from None
         super().__init__(_Translator().reader(self._adapter.core_schema, {}))
         self.writes, self.own_writing = (object,), True
+        kinds = set(map(type, walk(self.inner)))
+        self._has_times, self._parses_itself = JsonDateTime in kinds, Prevalidated in kinds
 
     def read(self, value: Any) -> Any:
+        text = scalars.dumped(plain := self.inner.read(value))
         try:
-            return self._adapter.validate_json(scalars.dumped(self.inner.read(value)))
+            result = self._adapter.validate_json(text)
         except pydantic.ValidationError as error:
             raise _refusal(error) from None
+        if self._has_times and (self._parses_itself or _NAIVE_TIME.search(text)):
+            return zoned(self.inner, plain, result)
+        return result
 
     def write(self, value: Any) -> Raw:
+        unset = unset_parts(value) or None
         try:
-            return Raw(self._adapter.dump_json(value, by_alias=True, round_trip=True, warnings=False))
+            return Raw(
+                self._adapter.dump_json(value, exclude=unset, by_alias=True, round_trip=True, warnings=False)
+            )
         except ValueError as error:
             raise Refused(error) from None
 
@@ -111,7 +123,9 @@ class _Translator:
                 return scalars.Bytes()
             case "default" if schema.get("on_error", "raise") != "raise":
                 return Forgiving(part("schema", forgiving=True))
-            case "model" | "dataclass" | "default" | "function-after" | "custom-error":
+            case "model" | "dataclass":
+                return part("schema", cls=schema["cls"])
+            case "default" | "function-after" | "custom-error":
                 return part("schema")
             case "call":
                 return part("arguments_schema")
@@ -157,11 +171,15 @@ class _Translator:
         declared = schema.get("fields", schema.get("arguments_schema"))
         named = declared if isinstance(declared, dict) else {one["name"]: one for one in declared}
         fields: dict[str, Field] = {}
+        attributes = {}
         for name, one in named.items():
             field, *nested = self._field(name, one, scope)
             fields = {other.key: other for other in nested} | fields | {field.key: field}
+            attributes[field.key] = name
         extra = schema.get("extra_behavior") or scope.get("extra_fields_behavior", "ignore")
-        record = Fields(dict, dict)
+        is_class = schema["type"] in ("model-fields", "dataclass-args")
+        record = Fields(scope.get("cls", object) if is_class else object, dict)
+        record.attributes = attributes
         record.positional = record.forbid_unknown = schema["type"] in ("named-tuple", "arguments")
         record.wants_unknown = extra != "ignore" or any(map(scope.get, _FLAGS))
         record.define(list(fields.values()))
@@ -190,7 +208,7 @@ def _scalar(schema: Schema, scope: dict[str, Any]) -> Reader | None:
     unit = scope.get("unit") or _UNITS.get(scope.get("val_temporal_unit", ""))
     match kind := schema["type"]:
         case "datetime":
-            return JsonDateTime(unit, naive=schema.get("tz_constraint") == "naive")
+            return JsonDateTime(unit, stays_naive=schema.get("tz_constraint") == "naive")
         case "timedelta":
             return Duration(scope.get("unit") or _UNITS.get(_duration_unit(scope)))
         case "literal":

@@ -33,6 +33,7 @@ class Record(Reader):
         self.cls, self.build, self.writes = cls, build, (cls,)
         self.positional = False  # it is written as an array
         self.forbid_unknown = False
+        self.wants_unknown = False  # they are passed on with the fields
         self.tag: Field | None = None  # tells the Structs of a union apart
         self.takes_fields_in_order = False  # `cls(*values)` does what `build` does
         self.seen: dict[str, Field | None] = {}  # the keys that producers have used
@@ -63,7 +64,10 @@ class Record(Reader):
             if (field := self.seen.get(key) or self._look_up(key, members)) is None:
                 self.keep_unknown(values, key, members[key])
             elif keys.setdefault(field, key) != key:
-                keys[field] = self._choose(field, keys[field], key, members)
+                both = keys[field], key
+                keys[field] = self._choose(field, *both, members)
+                if self.wants_unknown and keys[field] == field.key:
+                    values |= {other: members[other] for other in both if other != field.key}
         for field, key in keys.items():
             try:
                 values[field.name] = field.reader.read(members[key])
@@ -147,6 +151,8 @@ class Record(Reader):
 
 def replaced(record: Any, changes: Mapping[str, object]) -> Any:
     """A copy with other values, made without running any of the class's checks."""
+    if isinstance(record, dict):
+        return record | dict(changes)
     if isinstance(record, tuple):
         return record._replace(**changes)  # type: ignore[attr-defined]
     if hasattr(record, "model_copy"):

@@ -18,7 +18,8 @@ from barrow.codec.reader import NOT_UTF8, UNRANKED, Ambiguous, Reader, Refused, 
 from barrow.codec.syntax import SURROGATE, digits_of, dump, fold
 
 _NOT_FINITE = {sign + word for sign in ("", "+", "-") for word in ("nan", "inf", "infinity")}
-_BOOLS = {"true": True, "false": False, "1": True, "0": False}
+_BOOLS = dict.fromkeys(["true", "t", "yes", "y", "on", "1", "1.0"], True)
+_BOOLS |= dict.fromkeys(["false", "f", "no", "n", "off", "0", "0.0"], False)
 _MOST_DIGITS = 4000
 
 
@@ -67,7 +68,9 @@ class Bool(Reader):
     ranks: ClassVar = {bool: 0}
 
     def read(self, value: Any) -> bool:
-        if type(value) in (bool, int, str) and (word := str(value).lower()) in _BOOLS:
+        if type(value) is bool:
+            return value
+        if (word := value.lower() if type(value) is str else digits_of(value)) in _BOOLS:
             return _BOOLS[word]
         raise self.mismatch(value)
 

@@ -68,7 +68,7 @@ class DateTime(Reader):
 
     def read(self, value: Any) -> datetime:
         moment = _moment(self, value, self._unit)
-        return moment if moment.tzinfo or self._naive else _in_zone(moment, setting("time_zone"))
+        return moment if moment.tzinfo or self._naive else in_zone(moment, setting("time_zone"))
 
     def write(self, value: Any) -> Any:
         return self._unit.count(value) if self._unit else value
@@ -134,7 +134,7 @@ def _from_text(text: str) -> datetime | None:
         return None
     month = int(parts["month"]) if parts["month"].isdigit() else _MONTHS.index(parts["month"].lower()) + 1
     moment = datetime.combine(date(int(parts["year"]), month, int(parts["day"])), _clock(parts))
-    return _in_zone(moment, _region(parts["region"])) if parts["region"] and not moment.tzinfo else moment
+    return in_zone(moment, _region(parts["region"])) if parts["region"] and not moment.tzinfo else moment
 
 
 def _match(forms: list[re.Pattern[str]], text: str) -> dict[str, str] | None:
@@ -158,7 +158,7 @@ def _region(name: str) -> ZoneInfo:
         raise ValueError(f"{name} is no time zone") from None
 
 
-def _in_zone(naive: datetime, zone: tzinfo) -> datetime:
+def in_zone(naive: datetime, zone: tzinfo) -> datetime:
     moment = naive.replace(tzinfo=zone)
     if zone.utcoffset(None) is None and moment.utcoffset() != moment.replace(fold=1).utcoffset():
         raise Ambiguous(f"The clocks of {zone} change at {naive}, so it needs an offset")

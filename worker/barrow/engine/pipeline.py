@@ -175,7 +175,9 @@ class Pipeline(Generic[M]):
         """Read a claim's message."""
         message = self.codec.decode(claim.body)
         if self.retry_count:
-            claim.attempt = max(claim.attempt, getattr(message, self.retry_count) + 1)
+            name = self.retry_count
+            retries = message.get(name) if isinstance(message, dict) else getattr(message, name)
+            claim.attempt = max(claim.attempt, (retries or 0) + 1)
         key = completed(self.key(message)) if self.key else None
         job_id = claim.id if key is None or _is_unset(key) else str(key)
         claim.job = job = Job(job_id, message, claim.attempt, claim.queued_at, claim.headers)

@@ -113,7 +113,7 @@ def _judge(pipeline: Pipeline[Any], claim: Claim, job: Job[Any] | None, error: B
     try:
         outcome = decide(error, claim.attempt, claim.retry or pipeline.retry)
         if job and isinstance(outcome, Retry) and outcome.spent:
-            outcome = replace(outcome, body=pipeline.body_for_retry(claim, job))
+            outcome = _with_changes(pipeline, claim, job, outcome, error)
         if job and pipeline.log_fields:
             fields |= pipeline.log_fields(job.message)
     except USER_ERRORS as problem:
@@ -133,6 +133,15 @@ def _judge(pipeline: Pipeline[Any], claim: Claim, job: Job[Any] | None, error: B
         case _ if not is_outage(error):
             line.info("job interrupted", reason=str(error))
     return outcome
+
+
+def _with_changes(
+    pipeline: Pipeline[Any], claim: Claim, job: Job[Any], retry: Retry, error: BaseException
+) -> Outcome:
+    try:
+        return replace(retry, body=pipeline.body_for_retry(claim, job))
+    except USER_ERRORS as problem:  # a retry without the changes would repeat the work that they record
+        return Dead(f"{describe(error)} (and it cannot be retried: {describe(problem)})", trace(error))
 
 
 async def _run_on_dead(pipeline: Pipeline[Any], claim: Claim, job: Job[Any], dead: Dead) -> Dead:

@@ -1,0 +1,94 @@
+"""What is done to a value after Pydantic has made it, and before Pydantic writes it."""
+
+from collections import deque
+from collections.abc import Mapping
+from datetime import datetime
+from itertools import chain, repeat
+from typing import Any, Literal, get_args, get_origin
+
+import pydantic
+
+from barrow.codec.comparing import fields_of
+from barrow.codec.containers import Array, Dict, Tuple, Union
+from barrow.codec.pydantic_readers import Fields, JsonDateTime
+from barrow.codec.reader import Reader, Refused, unwrapped
+
+_SEQUENCES = (list, tuple, set, frozenset, deque)
+_LEAVES = {str, int, float, bool, type(None)}
+
+
+def zoned(reader: Reader, sent: Any, value: Any) -> Any:
+    """The value, with our zone for each time that was sent with none, and got none from a validator."""
+    if isinstance(value, pydantic.RootModel):
+        vars(value)["root"] = zoned(reader, sent, value.root)
+        return value
+    match reader := unwrapped(reader):
+        case JsonDateTime() if isinstance(value, datetime):
+            return reader.zoned(sent, value)
+        case Union():
+            for member in reader.members:
+                value = zoned(member, sent, value)
+        case Fields() if type(sent) is dict and isinstance(value, reader.cls):
+            return _zoned_fields(reader, sent, value)
+        case Fields() if type(sent) is list and isinstance(value, reader.cls):
+            return _zoned_fields(reader, dict(zip(reader.attributes, sent, strict=False)), value)
+        case Array() | Tuple() if type(sent) in _SEQUENCES and type(value) in _SEQUENCES:
+            readers = reader.items if isinstance(reader, Tuple) else repeat(reader.item)
+            items = list(map(zoned, chain(readers, repeat(Reader())), _padded(sent), value))
+            return deque(items, value.maxlen) if type(value) is deque else type(value)(items)
+        case Dict() if type(sent) is dict and isinstance(value, dict):
+            keys = map(zoned, repeat(reader.key), _padded([*sent]), value)
+            parts = map(zoned, repeat(reader.value), _padded([*sent.values()]), value.values())
+            entries = dict(zip(keys, parts, strict=True))
+            value.clear()
+            value.update(entries)
+    return value
+
+
+def _padded(sent: list[Any]) -> Any:
+    """A validator may have added items."""
+    return chain(sent, repeat(sent[-1] if sent else None))
+
+
+def _zoned_fields(record: Fields, sent: dict[str, Any], value: Any) -> Any:
+    parts = value._asdict() if hasattr(value, "_asdict") else fields_of(value) or {}
+    for field in record.fields:
+        if field.key in sent and (name := record.attributes.get(field.key, "")) in parts:
+            try:
+                part = zoned(field.reader, sent[field.key], parts[name])
+            except Refused as error:
+                raise error.at(f".{field.key}") from None
+            if isinstance(value, dict):
+                value[name] = part
+            elif hasattr(value, "_replace"):
+                value = value._replace(**{name: part})
+            else:
+                object.__setattr__(value, name, part)
+    return value
+
+
+def unset_parts(value: Any) -> dict[Any, Any]:
+    """Pydantic's `exclude` for the fields that were never set, and that a reader fills in the same."""
+    if type(value) in _LEAVES:
+        return {}
+    if isinstance(value, pydantic.RootModel):
+        return unset_parts(value.root)
+    parts: Mapping[Any, Any] = (
+        dict(enumerate(value)) if isinstance(value, list | tuple | deque) else fields_of(value) or {}
+    )
+    unset: dict[Any, Any] = {key: inner for key, part in parts.items() if (inner := unset_parts(part))}
+    if isinstance(value, pydantic.BaseModel):
+        if value.model_config.get("json_schema_serialization_defaults_required"):
+            return unset
+        for name, field in type(value).model_fields.items():
+            if name not in value.model_fields_set and _is_implied(field, parts[name]):
+                unset[name] = True
+    return unset
+
+
+def _is_implied(field: Any, value: Any) -> bool:
+    if get_origin(field.annotation) is Literal and len(get_args(field.annotation)) == 1:
+        return False  # a tag
+    if field.default_factory:
+        return field.default_factory in (list, dict, set) and not value
+    return type(value) is type(field.default) and bool(value == field.default)
