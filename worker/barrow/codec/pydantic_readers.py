@@ -167,9 +167,11 @@ class Prevalidated(Forgiving):
     def read(self, value: Any) -> Any:
         if type(value) not in (dict, list):
             return super().read(value) if _passes(value, self._outcome(value)) else value
-        with suppress(Refused):
-            if scalars.dumped(super().read(value)) == scalars.dumped(value):
+        try:
+            if scalars.dumped(self.inner.read(value)) == scalars.dumped(value):
                 return value
+        except Refused:
+            pass  # the validator may convert it
         sent = _renamed(self.inner, value)
         if (outcome := self._outcome(sent)) is _FAILED or (type(sent) is list and _passes(sent, outcome)):
             return super().read(value)

@@ -12,6 +12,7 @@ from barrow.codec.comparing import fields_of
 from barrow.codec.containers import Array, Dict, Tuple, Union
 from barrow.codec.pydantic_readers import Fields, JsonDateTime
 from barrow.codec.reader import Reader, Refused, unwrapped
+from barrow.codec.records import replaced
 
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _LEAVES = {str, int, float, bool, type(None)}
@@ -19,7 +20,7 @@ _LEAVES = {str, int, float, bool, type(None)}
 
 def zoned(reader: Reader, sent: Any, value: Any) -> Any:
     """The value, with our zone for each time that was sent with none, and got none from a validator."""
-    if isinstance(value, pydantic.RootModel):
+    if getattr(value, "__pydantic_root_model__", False):
         vars(value)["root"] = zoned(reader, sent, value.root)
         return value
     match reader := unwrapped(reader):
@@ -51,37 +52,41 @@ def _padded(sent: list[Any]) -> Any:
 
 
 def _zoned_fields(record: Fields, sent: dict[str, Any], value: Any) -> Any:
-    parts = value._asdict() if hasattr(value, "_asdict") else fields_of(value) or {}
+    is_dict = isinstance(value, dict)
     for field in record.fields:
-        if field.key in sent and (name := record.attributes.get(field.key, "")) in parts:
-            try:
-                part = zoned(field.reader, sent[field.key], parts[name])
-            except Refused as error:
-                raise error.at(f".{field.key}") from None
-            if isinstance(value, dict):
-                value[name] = part
-            elif hasattr(value, "_replace"):
-                value = value._replace(**{name: part})
-            else:
-                object.__setattr__(value, name, part)
+        if field.key not in sent or not (name := record.attributes.get(field.key)):
+            continue
+        part = value.get(name) if is_dict else getattr(value, name, None)
+        if type(part) in _LEAVES or (type(part) is datetime and part.tzinfo):
+            continue
+        try:
+            part = zoned(field.reader, sent[field.key], part)
+        except Refused as error:
+            raise error.at(f".{field.key}") from None
+        if is_dict:
+            value[name] = part
+        elif isinstance(value, tuple):
+            value = replaced(value, {name: part})
+        else:
+            object.__setattr__(value, name, part)
     return value
 
 
 def unset_parts(value: Any) -> dict[Any, Any]:
     """Pydantic's `exclude` for the fields that were never set, and that a reader fills in the same."""
-    if type(value) in _LEAVES:
+    if type(value) in _LEAVES or type(value) is datetime:
         return {}
-    if isinstance(value, pydantic.RootModel):
+    if getattr(value, "__pydantic_root_model__", False):
         return unset_parts(value.root)
-    parts: Mapping[Any, Any] = (
-        dict(enumerate(value)) if isinstance(value, list | tuple | deque) else fields_of(value) or {}
-    )
+    parts: Mapping[Any, Any]
+    if is_model := isinstance(value, pydantic.BaseModel):
+        parts = vars(value) | (value.model_extra or {})
+    else:
+        parts = dict(enumerate(value)) if isinstance(value, list | tuple | deque) else fields_of(value) or {}
     unset: dict[Any, Any] = {key: inner for key, part in parts.items() if (inner := unset_parts(part))}
-    if isinstance(value, pydantic.BaseModel):
-        if value.model_config.get("json_schema_serialization_defaults_required"):
-            return unset
-        for name, field in type(value).model_fields.items():
-            if name not in value.model_fields_set and _is_implied(field, parts[name]):
+    if is_model and not value.model_config.get("json_schema_serialization_defaults_required"):
+        for name in vars(value).keys() - value.model_fields_set:
+            if (field := type(value).model_fields.get(name)) and _is_implied(field, parts[name]):
                 unset[name] = True
     return unset
 
