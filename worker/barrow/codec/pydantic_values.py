@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Mapping
 from datetime import datetime
 from itertools import chain, repeat
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 import pydantic
 
@@ -73,7 +73,7 @@ def _zoned_fields(record: Fields, sent: dict[str, Any], value: Any) -> Any:
 
 
 def unset_parts(value: Any) -> dict[Any, Any]:
-    """Pydantic's `exclude` for the fields that were never set, and that a reader fills in the same."""
+    """Pydantic's `exclude` for the fields that were never set and are None, as any language takes them."""
     if type(value) in _LEAVES or type(value) is datetime:
         return {}
     if getattr(value, "__pydantic_root_model__", False):
@@ -84,16 +84,6 @@ def unset_parts(value: Any) -> dict[Any, Any]:
     else:
         parts = dict(enumerate(value)) if isinstance(value, list | tuple | deque) else fields_of(value) or {}
     unset: dict[Any, Any] = {key: inner for key, part in parts.items() if (inner := unset_parts(part))}
-    if is_model and not value.model_config.get("json_schema_serialization_defaults_required"):
-        for name in vars(value).keys() - value.model_fields_set:
-            if (field := type(value).model_fields.get(name)) and _is_implied(field, parts[name]):
-                unset[name] = True
+    if is_model:
+        unset |= {name: True for name in vars(value).keys() - value.model_fields_set if parts[name] is None}
     return unset
-
-
-def _is_implied(field: Any, value: Any) -> bool:
-    if get_origin(field.annotation) is Literal and len(get_args(field.annotation)) == 1:
-        return False  # a tag
-    if field.default_factory:
-        return field.default_factory in (list, dict, set) and not value
-    return type(value) is type(field.default) and bool(value == field.default)

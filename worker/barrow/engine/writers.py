@@ -96,8 +96,8 @@ class Turn:
     def run(self) -> None:
         is_crowded = len(self._limiter.open) > _CROWD
         with closing(self._session), without_preempting() if is_crowded else nullcontext():
+            cpu_before = thread_time()
             while batch := self._next_batch():
-                cpu_before = thread_time()
                 try:
                     self._follow_up(batch, self._write(batch))
                 except BaseException as error:
@@ -109,7 +109,8 @@ class Turn:
                         self._holdings.finish(claim)
                 else:
                     self._holdings.finish_and_claim(batch.claims)
-                self._limiter.cpu_seconds.append(thread_time() - cpu_before)
+                self._limiter.cpu_seconds.append((cpu_now := thread_time()) - cpu_before)
+                cpu_before = cpu_now
 
     def free_overdue_commit(self) -> None:
         """For the event loop. If the next job's `key` or `prefetch` hangs, nobody reads the commit's answer.

@@ -4,7 +4,7 @@ import socket
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import count
 
 import psycopg
@@ -35,12 +35,19 @@ class Sql:
 Command = tuple[Sql, Sequence[Buffer | None] | None]
 
 
+class _BorrowedSocket(socket.SocketType):
+    def __del__(self) -> None:
+        self.detach()  # libpq closes it
+
+
 class RoundTrips:
     """`send` a group of commands, and later `receive` their results. A failure ends only its own group."""
 
     def __init__(self, connection: WatchedConnection, *, prepares: bool) -> None:
         self._prepares = prepares
         self._connection, self._libpq = connection, connection.pgconn
+        line = _BorrowedSocket(-1, -1, -1, connection.fileno())
+        self._socket = line if line.family in (socket.AF_INET, socket.AF_INET6) else None
         self._encoding = connection.info.encoding
         self._values = Transformer(connection)
         self._prepared: set[bytes] = set()
@@ -119,15 +126,8 @@ class RoundTrips:
         return self._values.load_rows(0, size, tuple)
 
     def _hold_packets(self, hold: bool) -> None:
-        if sys.platform == "linux":
-            with suppress(
-                OSError, psycopg.Error
-            ):  # a Unix socket has no packets, and a lost one fails anyway
-                line = socket.SocketType(socket.AF_INET, socket.SOCK_STREAM, 0, self._libpq.socket)
-                try:
-                    line.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, hold)
-                finally:
-                    line.detach()
+        if sys.platform == "linux" and self._socket and not self._connection.closed:
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, hold)
 
     def _read(self, results: list[PGresult], on_delay: Callable[[], None] | None) -> Steps:
         while True:
