@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlsplit
 
 _IDLE_SECONDS = 0.1
@@ -36,11 +36,16 @@ class _Relay:
 
     def __init__(self, listener: socket.socket, port: int, delay: float) -> None:
         self._listener, self._port, self._delay = listener, port, delay
-        self._sockets = selectors.DefaultSelector()
+        self._opened = ExitStack()
+        self._sockets = self._opened.enter_context(selectors.DefaultSelector())
         self._sockets.register(listener, selectors.EVENT_READ)
         self._requests: deque[tuple[float, socket.socket, bytes]] = deque()  # when each is due, and where
 
     def run(self, stop: threading.Event) -> None:
+        with self._opened:
+            self._serve(stop)
+
+    def _serve(self, stop: threading.Event) -> None:
         while not stop.is_set():
             if not (ready := self._sockets.select(0)):
                 wait = self._requests[0][0] - time.monotonic() if self._requests else _IDLE_SECONDS
@@ -56,7 +61,7 @@ class _Relay:
     def _accept(self) -> None:
         client, server = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._port))
         for source, target in ((client, server), (server, client)):
-            source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._opened.enter_context(source).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._sockets.register(source, selectors.EVENT_READ, (source, target, source is client))
 
     def _read(self, source: socket.socket, target: socket.socket, is_request: bool) -> None:
