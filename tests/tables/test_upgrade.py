@@ -42,7 +42,7 @@ def column(query):
 
 
 async def test_dead_delayed_held_committed_waiting_and_outbox_messages_each_count_once(
-    stored, spawn, monkeypatch
+    stored, sqs, sqs_server, spawn, monkeypatch
 ):
     monkeypatch.setenv("BARROW_LEASE_SECONDS", "2")
     assert spawn("barrow", "migrate").wait() == 0
@@ -54,10 +54,19 @@ async def test_dead_delayed_held_committed_waiting_and_outbox_messages_each_coun
     [letter] = payments.source.dead_letters()
     assert (letter.body, letter.error) == (b"1", "at fault")
     assert payments.source.remove_dead([letter], replay=True) == 1
-    both = payments, commission.build()
-    async with serving(*both):
-        await eventually_async(lambda: not column("select id from barrow_outbox") and all(map(is_idle, both)))
-    assert column("select order_id from paid") == [1, 2, 3, 4, 5, 6]
+
+    sqs_server.client.create_queue(QueueName="refunds")
+    refunds = barrow.transactional(barrow.Sqs("refunds"))(payments.handler)
+    [letter] = refunds.source.dead_letters()
+    assert (letter.body, letter.error) == (b"7", "Reject: at fault")
+    assert refunds.source.remove_dead([letter], replay=True) == 1
+
+    served = payments, refunds, commission.build()
+    async with serving(*served):
+        await eventually_async(
+            lambda: not column("select id from barrow_outbox") and all(map(is_idle, served))
+        )
+    assert column("select order_id from paid") == [1, 2, 3, 4, 5, 6, 7, 8]
     totals = commission.stats(7, "2096-01")
     assert (totals.total_count, totals.total_amount) == (3, 123)
     assert column("select event_id from barrow_commission_accepted") == []
