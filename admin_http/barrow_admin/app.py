@@ -20,7 +20,7 @@ from barrow_admin.access import for_admins
 from barrow_admin.dashboard import BrowserPolicy, Dashboard
 from barrow_admin.endpoint import Endpoint, explain
 from barrow_admin.envelope import Code, Refusal, failure, success
-from barrow_admin.lingering import Linger
+from barrow_admin.request_bodies import DrainRequestBody
 from barrow_admin.metrics import Metrics
 from barrow_admin.stores import Stores
 
@@ -52,7 +52,7 @@ class Sidecar:
         self.app = Starlette(
             routes=[*open_to_all, *pages, *self._api()],
             middleware=[
-                Middleware(Linger),
+                Middleware(DrainRequestBody),
                 Middleware(BrowserPolicy),
                 Middleware(access.RequireToken, keys, {route.path for route in open_to_all}),
             ],

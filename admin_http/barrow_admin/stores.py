@@ -10,7 +10,7 @@ from redis import ResponseError
 
 import barrow
 from barrow.database import pool
-from barrow.engine.outages import is_down, outlast
+from barrow.engine.outages import is_down, retry_while_unavailable
 from barrow.sources import redis
 
 T = TypeVar("T")
@@ -43,9 +43,9 @@ class Store:
         raise self._silence()
 
     async def watch(self) -> None:
-        # `outlast` logs an outage once, and lets the outbox know not to wait for Redis.
+        # This logs an outage once, and lets the outbox know not to wait for Redis.
         while True:
-            await outlast(self._check, _PAUSE_SECONDS)
+            await retry_while_unavailable(self._check, _PAUSE_SECONDS)
             await trio.sleep(_PAUSE_SECONDS)
 
     async def _check(self) -> None:

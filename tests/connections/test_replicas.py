@@ -5,7 +5,7 @@ import signal
 import pytest
 
 import barrow
-from barrow.engine.outages import outlast
+from barrow.engine.outages import retry_while_unavailable
 from barrow.sources.redis import replicas
 from tests.support.sentinel import PASSWORD, primary_and_replica
 
@@ -40,7 +40,7 @@ async def test_a_replica_that_hangs_is_given_up(pair, monkeypatch):
     worker = orders.consumer()
     replica.process.send_signal(signal.SIGSTOP)
     try:
-        (claim,) = await outlast(lambda: worker.receive(1), pause=0.05)
+        (claim,) = await retry_while_unavailable(lambda: worker.receive(1), pause=0.05)
     finally:
         replica.kill()
     assert (claim.body, claim.attempt, claim.crashes) == (b"a", 1, 0)

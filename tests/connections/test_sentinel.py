@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 import barrow
-from barrow.engine.outages import outlast
+from barrow.engine.outages import retry_while_unavailable
 from barrow.sources.redis import replicas
 from tests.support.sentinel import PASSWORD, SENTINEL_PASSWORD, replicated
 from tests.support.sidecar import ADMIN, ADMIN_TOKEN, QUEUES, data
@@ -84,7 +84,7 @@ async def test_a_claim_waits_for_the_replica_until_sentinel_gives_that_up(closed
             await worker.receive(1)
 
         redis.replica.kill()
-        (claim,) = await outlast(lambda: worker.receive(1), pause=0.05)
+        (claim,) = await retry_while_unavailable(lambda: worker.receive(1), pause=0.05)
         assert (claim.body, claim.attempt, claim.crashes) == (b"a", 1, 0)
 
 

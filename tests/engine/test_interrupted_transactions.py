@@ -132,7 +132,7 @@ def test_a_cut_that_comes_as_sqlite_commits_does_not_make_it_an_empty_commit(sql
 
 
 async def test_a_hook_for_dead_jobs_that_hangs_is_given_up(database, monkeypatch):
-    monkeypatch.setattr("barrow.engine.review._LOCK_SECONDS", 0.1)
+    monkeypatch.setattr("barrow.engine.failures._LOCK_SECONDS", 0.1)
     release = threading.Event()
 
     @barrow.pipeline(Memory(), retry=NO_RETRY, timeout=1, on_dead=lambda *_: release.wait())

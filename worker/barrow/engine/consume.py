@@ -11,15 +11,15 @@ from barrow.database import database
 from barrow.database.pool import STORE
 from barrow.engine.holdings import Holdings, take_all
 from barrow.engine.jobs import Claim, current_pipeline
-from barrow.engine.outages import outlast
+from barrow.engine.outages import retry_while_unavailable
 from barrow.engine.outcomes import DONE
 from barrow.engine.pipeline import Pipeline
 from barrow.engine.quarantine import Quarantine
-from barrow.engine.review import review
+from barrow.engine.failures import handle_failures
 from barrow.engine.shutdown import Shutdown, unless
 from barrow.engine.source import Consumer
 from barrow.engine.threads import in_thread
-from barrow.engine.vitals import Vitals
+from barrow.engine.stats import Stats
 from barrow.engine.watchdog import PATIENCE_SECONDS, watch
 from barrow.errors import Busy, Unavailable
 
@@ -30,16 +30,16 @@ _LAST_SETTLE_SECONDS = 1.5
 
 
 async def consume(
-    pipeline: Pipeline[Any], vitals: Vitals, quarantine: Quarantine, shutdown: Shutdown
+    pipeline: Pipeline[Any], stats: Stats, quarantine: Quarantine, shutdown: Shutdown
 ) -> None:
     """Run one pipeline until it has drained. Only `shutdown` ends it: cancelling would lose outcomes."""
     current_pipeline.set(pipeline.name)
     with anyio.CancelScope(shield=True):
-        await unless(shutdown.draining, partial(prepare, pipeline, vitals))
+        await unless(shutdown.draining, partial(prepare, pipeline, stats))
         if shutdown.draining.is_set():
             return
         consumer = pipeline.source.consumer()
-        holdings = vitals.holdings = Holdings(
+        holdings = stats.holdings = Holdings(
             pipeline.concurrency,
             pipeline.slot_size,
             pipeline.ahead_seconds,
@@ -53,12 +53,12 @@ async def consume(
             services.start_soon(keep_up, consumer)
             services.start_soon(pipeline.run_jobs, pipeline, holdings)
             services.start_soon(watch, pipeline, consumer, holdings, shutdown.grace_over)
-            services.start_soon(review, pipeline, holdings)
-            services.start_soon(settle, consumer, holdings, vitals)
+            services.start_soon(handle_failures, pipeline, holdings)
+            services.start_soon(settle, consumer, holdings, stats)
             log.info("pipeline started", source=pipeline.source.address, concurrency=pipeline.concurrency)
 
             async with anyio.create_task_group() as receiver:
-                receiver.start_soon(receive, pipeline, consumer, holdings, vitals, quarantine)
+                receiver.start_soon(receive, pipeline, consumer, holdings, stats, quarantine)
                 await shutdown.draining.wait()
                 holdings.close()
                 receiver.cancel_scope.cancel()
@@ -66,7 +66,7 @@ async def consume(
             services.cancel_scope.cancel()
 
 
-async def prepare(pipeline: Pipeline[Any], vitals: Vitals) -> None:
+async def prepare(pipeline: Pipeline[Any], stats: Stats) -> None:
     """Refuse to start on a mistake, but wait for a store that is down."""
 
     async def check() -> list[str]:
@@ -75,19 +75,19 @@ async def prepare(pipeline: Pipeline[Any], vitals: Vitals) -> None:
         except Busy as error:
             raise Unavailable(STORE, error) from error
         finally:
-            vitals.checked = True
+            stats.checked = True
 
-    for warning in await outlast(check):
+    for warning in await retry_while_unavailable(check):
         log.warning(warning)
 
 
 async def receive(
-    pipeline: Pipeline[Any], consumer: Consumer, holdings: Holdings, vitals: Vitals, quarantine: Quarantine
+    pipeline: Pipeline[Any], consumer: Consumer, holdings: Holdings, stats: Stats, quarantine: Quarantine
 ) -> None:
     async def claim(limit: int) -> list[Claim]:
-        ask = partial(vitals.timing, "receiver", partial(consumer.receive, limit))
-        claims = await outlast(ask, pipeline.error_pause)
-        vitals.recovered += len([claim for claim in claims if claim.crashes])
+        ask = partial(stats.timing, "receiver", partial(consumer.receive, limit))
+        claims = await retry_while_unavailable(ask, pipeline.error_pause)
+        stats.recovered += len([claim for claim in claims if claim.crashes])
         return claims
 
     while True:
@@ -95,16 +95,16 @@ async def receive(
         holdings.admit(await quarantine.screen(claims, holdings, claim))
 
 
-async def settle(consumer: Consumer, holdings: Holdings, vitals: Vitals) -> None:
+async def settle(consumer: Consumer, holdings: Holdings, stats: Stats) -> None:
     """Store whatever has ended, in one round trip."""
     verbose = setting("log_level") == "debug"
     while True:
-        (outcomes, stored), released_before = await holdings.outcomes(), vitals.outcomes["released"]
+        (outcomes, stored), released_before = await holdings.outcomes(), stats.outcomes["released"]
         if outcomes:
-            await outlast(partial(vitals.timing, "settler", partial(consumer.settle, outcomes)))
+            await retry_while_unavailable(partial(stats.timing, "settler", partial(consumer.settle, outcomes)))
         outcomes += stored
-        vitals.count(outcomes, take_all(holdings.durations), sum(take_all(holdings.duplicates)))
-        holdings.settled(outcomes, handed_back=vitals.outcomes["released"] - released_before)
+        stats.count(outcomes, take_all(holdings.durations), sum(take_all(holdings.duplicates)))
+        holdings.settled(outcomes, handed_back=stats.outcomes["released"] - released_before)
         if verbose:
             for claim in [claim for claim, outcome in outcomes if outcome is DONE]:
                 log.debug("job done", id=claim.id, attempt=claim.attempt)
@@ -112,11 +112,11 @@ async def settle(consumer: Consumer, holdings: Holdings, vitals: Vitals) -> None
 
 async def keep_up(consumer: Consumer) -> None:
     async def free_locks(workers: list[str]) -> None:
-        await outlast(lambda: in_thread(partial(database().end_transactions, workers=workers), abandon=True))
+        await retry_while_unavailable(lambda: in_thread(partial(database().end_transactions, workers=workers), abandon=True))
 
     async with anyio.create_task_group() as tasks:
         while True:
-            dead_workers = await outlast(consumer.upkeep)
+            dead_workers = await retry_while_unavailable(consumer.upkeep)
             if dead_workers and setting("database_url"):
                 tasks.start_soon(free_locks, dead_workers)
             await anyio.sleep(_UPKEEP_SECONDS)

@@ -18,7 +18,7 @@ import anyio
 from msgspec.structs import replace
 
 from barrow.database.transactions import Owner
-from barrow.engine.bell import Bell
+from barrow.engine.notifier import Notifier
 from barrow.engine.jobs import Claim
 from barrow.engine.outcomes import DONE, RELEASED, Outcome
 from barrow.errors import Disrupted, Unavailable
@@ -92,10 +92,10 @@ class Holdings:
         self._receiver_waits = False  # for room
         self._recent, self._recent_at = 0.0, anyio.current_time()
         self._settling_since = self._round_trip = 0.0
-        self._arrived = Bell()
-        self._failed = Bell()
-        self.ended = Bell()
-        self.changed = Bell()
+        self._arrived = Notifier()
+        self._failed = Notifier()
+        self.ended = Notifier()
+        self.changed = Notifier()
 
     # The receiver's side
 
@@ -113,19 +113,19 @@ class Holdings:
             self.hand_back(claims)
         else:
             self.backlog.extend(claims)
-            self._arrived.ring()
+            self._arrived.notify()
 
     def hold(self, claims: list[Claim]) -> None:
         self._receiving = False
         self._count_in(claims)
-        self.changed.ring()
+        self.changed.notify()
 
     def hand_back(self, claims: list[Claim]) -> None:
         self._returning += len(claims)
         self._outcomes += [(claim, RELEASED) for claim in claims]
-        self.ended.ring()
+        self.ended.notify()
 
-    def shed(self, keep: int | None = None) -> None:
+    def release_excess(self, keep: int | None = None) -> None:
         """Hand back the end of the backlog: by default, what would not start soon."""
         if keep is None:
             if self._receiving and not self._closings:
@@ -138,7 +138,7 @@ class Holdings:
     def close(self) -> None:
         """Start no more jobs."""
         self._closings += 1
-        self.shed()
+        self.release_excess()
 
     @contextmanager
     def closed(self) -> Iterator[None]:
@@ -147,7 +147,7 @@ class Holdings:
             yield
         finally:
             self._closings -= 1
-            self.changed.ring()
+            self.changed.notify()
 
     async def until_empty(self) -> None:
         await self.changed.until(lambda: self.held == 0)
@@ -230,23 +230,23 @@ class Holdings:
     def refuse(self, claim: Claim, error: BaseException) -> None:
         """Fail a claim that never started."""
         self._failures.append((claim, error))
-        self._failed.ring()
+        self._failed.notify()
 
     def end_turn(self, slot: Slot) -> None:
         if slot in self.stuck:
             self.stuck.remove(slot)
-            self.changed.ring()
+            self.changed.notify()
         self.announce()
 
     def announce(self) -> None:
-        """Tell the event loop's tasks what threads have done, since a thread cannot ring."""
-        self.ended.ring()
+        """Tell the event loop's tasks what threads have done, since a thread cannot notify."""
+        self.ended.notify()
         if self._failures:
-            self._failed.ring()
+            self._failed.notify()
         if self.backlog:
-            self._arrived.ring()
+            self._arrived.notify()
 
-    # The reviewer's and the settler's side
+    # The side of `handle_failures` and the settler
 
     async def failures(self) -> list[tuple[Claim, BaseException]]:
         await self._failed.until(lambda: self._failures)
@@ -255,7 +255,7 @@ class Holdings:
     def conclude(self, claim: Claim, outcome: Outcome) -> None:
         self._returning += outcome is RELEASED
         self._outcomes.append((claim, outcome))
-        self.ended.ring()
+        self.ended.notify()
 
     async def outcomes(self) -> tuple[Outcomes, Outcomes]:
         """Those that have to be stored, and those that threads have stored already."""
@@ -279,7 +279,7 @@ class Holdings:
         finished = len(outcomes) - handed_back
         self._recent, self._recent_at = self._recently_done() + finished, anyio.current_time()
         self._round_trip = self._recent_at - self._settling_since
-        self.changed.ring()
+        self.changed.notify()
 
 
 def take_all(items: list[T]) -> list[T]:

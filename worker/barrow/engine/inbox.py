@@ -13,7 +13,7 @@ from barrow.database import database
 from barrow.database.base import Database
 from barrow.database.queries import Query, Rows
 from barrow.engine.jobs import Job
-from barrow.engine.outages import outlast, persevere
+from barrow.engine.outages import retry_while_unavailable, do_chore
 from barrow.engine.source import Source
 from barrow.engine.threads import in_thread
 
@@ -80,11 +80,11 @@ async def prune_forever(source: Source) -> None:
     served_since = anyio.current_time()
     while True:
         await anyio.sleep(_PRUNE_SECONDS)
-        counts = await outlast(partial(in_thread, source.counts, abandon=True))
+        counts = await retry_while_unavailable(partial(in_thread, source.counts, abandon=True))
         if counts.paused:
             served_since = anyio.current_time()
         elif counts.waiting == counts.running == 0 or anyio.current_time() > served_since + _CATCH_UP_SECONDS:
-            while await persevere(table.name, partial(prune, source)) == _PRUNE_ROWS:
+            while await do_chore(table.name, partial(prune, source)) == _PRUNE_ROWS:
                 pass
 
 

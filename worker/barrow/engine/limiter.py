@@ -25,13 +25,13 @@ class TransactionLimiter:
     async def acquire(self, slot: Slot) -> None:
         await self._holdings.changed.until(lambda: self._in_use() < self._limit)
         self.open.add(slot)
-        self._holdings.changed.ring()
+        self._holdings.changed.notify()
 
     def release(self, slot: Slot, *, conflicted: bool) -> None:
         if conflicted:
             self._limit = max(1, min(self._limit, self._in_use()) // 2)
         self.open.remove(slot)
-        self._holdings.changed.ring()
+        self._holdings.changed.notify()
 
     def adjust(self) -> None:
         """Call this every so often while transactions run."""
@@ -41,7 +41,7 @@ class TransactionLimiter:
             self._limit = max(_HARMLESS, self._limit * 3 // 4)
         elif self._in_use() >= self._limit and not self._single_writer:
             self._limit += 1 + self._limit // 2
-            self._holdings.changed.ring()
+            self._holdings.changed.notify()
 
     def _in_use(self) -> int:
         return len(self.open - self._holdings.stuck)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import anyio
@@ -27,16 +28,34 @@ def stores_ever_down() -> set[str]:
     return set(_waiting_for)
 
 
-async def outlast(call: Callable[[], Awaitable[T]], pause: float = PAUSE_SECONDS) -> T:
-    """Repeat the call until its store answers."""
+async def retry_while_unavailable(
+    call: Callable[[], Awaitable[T]], pause: float = PAUSE_SECONDS, *, outage: Unavailable | None = None
+) -> T:
+    """Repeat the call until its store answers. If the `outage` is known already, begin with a pause."""
+    if outage is None:
+        try:
+            return await call()
+        except Unavailable as error:
+            outage = error
+    store = outage.store
+    if not is_down(store):
+        log.error("store is down; waiting for it", store=store, error=str(outage))
+    _waiting_for[store] += 1
     try:
-        return await call()
-    except Unavailable as outage:
-        return await wait_out(outage, call, pause)
+        while True:
+            await anyio.sleep(pause)
+            with suppress(Unavailable):
+                result = await call()
+                break
+    finally:
+        _waiting_for[store] -= 1
+    if not is_down(store):
+        log.info("store is back", store=store)
+    return result
 
 
-async def persevere(table: str, chore: Callable[[], T]) -> T:
-    """Repeat a chore in the database until it works. A missing grant must not end the worker."""
+async def do_chore(table: str, chore: Callable[[], T]) -> T:
+    """Do barrow's own work on a table. Any error counts as an outage: a missing grant must end no worker."""
 
     async def attempt() -> T:
         while True:
@@ -47,25 +66,4 @@ async def persevere(table: str, chore: Callable[[], T]) -> T:
             except DBAPIError as error:
                 raise Unavailable(f"the table {table}", error.orig) from error
 
-    return await outlast(attempt)
-
-
-async def wait_out(outage: Unavailable, call: Callable[[], Awaitable[T]], pause: float = PAUSE_SECONDS) -> T:
-    """The same, for an outage that is known already."""
-    store = outage.store
-    if not is_down(store):
-        log.error("store is down; waiting for it", store=store, error=str(outage))
-    _waiting_for[store] += 1
-    try:
-        while True:
-            await anyio.sleep(pause)
-            try:
-                result = await call()
-                break
-            except Unavailable:
-                continue
-    finally:
-        _waiting_for[store] -= 1
-    if not is_down(store):
-        log.info("store is back", store=store)
-    return result
+    return await retry_while_unavailable(attempt)

@@ -19,7 +19,7 @@ from barrow.database import database
 from barrow.database.transactions import Transaction
 from barrow.engine import bindings
 from barrow.engine.binding_rules import Binding, Writer
-from barrow.engine.outages import is_down, persevere
+from barrow.engine.outages import is_down, do_chore
 from barrow.engine.source import Source
 from barrow.errors import Busy, ConfigError, Unavailable
 
@@ -241,16 +241,16 @@ async def relay_forever(sources: Callable[[], Iterable[Source]]) -> None:
     busy: set[str] = set()
 
     async def relay(source: Source) -> None:
-        while await persevere(table.name, partial(_send_if_bound, source)):
+        while await do_chore(table.name, partial(_send_if_bound, source)):
             pass
         busy.remove(source.address)
 
-    while not await persevere(table.name, _exists):  # noqa: ASYNC110 (not migrated yet)
+    while not await do_chore(table.name, _exists):  # noqa: ASYNC110 (not migrated yet)
         await anyio.sleep(5)
     async with anyio.create_task_group() as relays:
         while True:
             known = {source.address: source for source in sources()}
-            for address in await persevere(table.name, partial(queues_with_rows, known.keys() - busy)):
+            for address in await do_chore(table.name, partial(queues_with_rows, known.keys() - busy)):
                 busy.add(address)
                 relays.start_soon(relay, known[address])
             await anyio.sleep(_POLL_SECONDS)

@@ -42,7 +42,7 @@ class Quarantine:
                 claims.remove(suspect)
                 holdings.hold(claims)
                 holdings.hand_back(claims)
-                holdings.shed(keep=0)
+                holdings.release_excess(keep=0)
                 await self._run_alone(suspect, holdings)
                 await holdings.room()
                 claims = await receive(1)

@@ -85,7 +85,7 @@ async def _turn_on_loop(handler: Handler, pipeline: Pipeline[Any], holdings: Hol
                 awake_since = now
             elif now - awake_since > _TURN_SECONDS:
                 return
-            holdings.ended.ring()
+            holdings.ended.notify()
 
 
 def _turn_in_thread(

@@ -37,7 +37,7 @@ async def watch(
         while True:
             await holdings.changed.until(lambda: holdings.held)
             await anyio.sleep(_TICK_SECONDS)
-            holdings.shed()
+            holdings.release_excess()
             holdings.announce()
             _drop_revoked(consumer, holdings)
 
@@ -89,7 +89,7 @@ async def _see_out(holdings: Holdings, stopped: dict[Slot, list[Claim]]) -> None
             if claim.interruption and holdings.fail(claim, claim.interruption):
                 holdings.stuck.add(slot)
     holdings.announce()
-    holdings.changed.ring()
+    holdings.changed.notify()
 
 
 async def _end_transactions(stopped: dict[Slot, list[Claim]]) -> None:

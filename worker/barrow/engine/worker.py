@@ -14,14 +14,14 @@ from barrow.engine.outcomes import unwrap
 from barrow.engine.pipeline import Pipeline, Servable, declared
 from barrow.engine.quarantine import Quarantine
 from barrow.engine.shutdown import Shutdown
-from barrow.engine.vitals import Vitals
+from barrow.engine.stats import Stats
 from barrow.errors import BarrowError, ConfigError
 
 Chore = Callable[[], Coroutine[Any, Any, None]]
 
 
 async def work(
-    pipelines: Mapping[Pipeline[Any], Vitals], shutdown: Shutdown, chores: Iterable[Chore] = ()
+    pipelines: Mapping[Pipeline[Any], Stats], shutdown: Shutdown, chores: Iterable[Chore] = ()
 ) -> None:
     """Run the pipelines until they have drained, and the chores for just as long."""
     quarantine = Quarantine()
@@ -38,8 +38,8 @@ async def work(
                 ):
                     if shutdown.draining.is_set():  # a resource may not have opened
                         return
-                    for pipeline, vitals in pipelines.items():
-                        consumers.start_soon(consume, pipeline, vitals, quarantine, shutdown)
+                    for pipeline, stats in pipelines.items():
+                        consumers.start_soon(consume, pipeline, stats, quarantine, shutdown)
                     await shutdown.on_cancellation()  # a bug anywhere cancels this too
             finally:
                 for shield in shields:
@@ -62,10 +62,10 @@ async def relay_outbox(*pipelines: Pipeline[Any]) -> None:
         raise unwrap(mistakes.exceptions[0]) from None
 
 
-def enlist(items: Iterable[Servable]) -> dict[Pipeline[Any], Vitals]:
+def enlist(items: Iterable[Servable]) -> dict[Pipeline[Any], Stats]:
     """The pipelines to run, with those of their periodic jobs."""
     hook.load()  # refuse a wrong one now
-    pipelines = {pipeline: Vitals() for item in items for pipeline in item.pipelines()}
+    pipelines = {pipeline: Stats() for item in items for pipeline in item.pipelines()}
     if not pipelines:
         raise ConfigError("there is no pipeline to run: name one, or set BARROW_PIPELINES")
     resources.needed_by(pipelines)  # refuse a wrong one now

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from barrow.engine.pipeline import Pipeline
 from barrow.engine.threads import in_thread
-from barrow.engine.vitals import Vitals
+from barrow.engine.stats import Stats
 from barrow.errors import Unavailable
 from barrow.sources import redis
 
@@ -52,9 +52,9 @@ def read(pipeline: Pipeline[Any], minutes: int = 60) -> list[Minute]:
     return list(found.values())
 
 
-async def keep(pipelines: Mapping[Pipeline[Any], Vitals]) -> None:
+async def keep(pipelines: Mapping[Pipeline[Any], Stats]) -> None:
     """Write every few seconds, and once more at the end. An outage only delays that."""
-    recorder = _Recorder({pipeline.source.address: vitals for pipeline, vitals in pipelines.items()})
+    recorder = _Recorder({pipeline.source.address: stats for pipeline, stats in pipelines.items()})
     try:
         while True:
             await anyio.sleep(_WRITE_SECONDS)
@@ -65,17 +65,17 @@ async def keep(pipelines: Mapping[Pipeline[Any], Vitals]) -> None:
 
 
 class _Recorder:
-    def __init__(self, vitals: Mapping[str, Vitals]) -> None:
-        self._vitals = vitals
+    def __init__(self, stats: Mapping[str, Stats]) -> None:
+        self._stats = stats
         self._worker = secrets.token_hex(4)
-        self._seen = {address: [0, 0, 0] for address in vitals}
+        self._seen = {address: [0, 0, 0] for address in stats}
         self._totals: dict[tuple[str, int], list[int]] = {}
         self._unwritten: set[tuple[str, int]] = set()
 
     def write(self) -> None:
         now = _this_minute()
-        for address, vitals in self._vitals.items():
-            before, self._seen[address] = self._seen[address], [vitals.outcomes[name] for name in _COUNTED]
+        for address, stats in self._stats.items():
+            before, self._seen[address] = self._seen[address], [stats.outcomes[name] for name in _COUNTED]
             if before != self._seen[address]:
                 so_far = zip(
                     self._totals.get((address, now), [0, 0, 0]), self._seen[address], before, strict=True

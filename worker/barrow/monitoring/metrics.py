@@ -10,11 +10,11 @@ from prometheus_client.utils import floatToGoString
 
 from barrow.engine import outages
 from barrow.engine.pipeline import Pipeline
-from barrow.engine.vitals import DURATION_BOUNDS, Vitals
+from barrow.engine.stats import DURATION_BOUNDS, Stats
 
 
 class WorkerMetrics(Collector):
-    def __init__(self, pipelines: Mapping[Pipeline[Any], Vitals]) -> None:
+    def __init__(self, pipelines: Mapping[Pipeline[Any], Stats]) -> None:
         self._pipelines = pipelines
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -39,16 +39,16 @@ class WorkerMetrics(Collector):
         duplicates = CounterMetricFamily(
             "barrow_duplicates_skipped", "Jobs whose id or key had written before.", labels=by
         )
-        for pipeline, vitals in self._pipelines.items():
-            name, holdings = [pipeline.name], vitals.holdings
-            for outcome, count in vitals.outcomes.items():
+        for pipeline, stats in self._pipelines.items():
+            name, holdings = [pipeline.name], stats.holdings
+            for outcome, count in stats.outcomes.items():
                 jobs.add_metric([*name, outcome], count)
-            buckets = zip(map(floatToGoString, DURATION_BOUNDS), vitals.durations_within, strict=True)
-            durations.add_metric(name, list(buckets), vitals.duration_sum)
+            buckets = zip(map(floatToGoString, DURATION_BOUNDS), stats.durations_within, strict=True)
+            durations.add_metric(name, list(buckets), stats.duration_sum)
             running.add_metric(name, len(holdings.running) if holdings else 0)
             stuck.add_metric(name, len(holdings.stuck) if holdings else 0)
-            recovered.add_metric(name, vitals.recovered)
-            duplicates.add_metric(name, vitals.duplicates)
+            recovered.add_metric(name, stats.recovered)
+            duplicates.add_metric(name, stats.duplicates)
 
         down = GaugeMetricFamily(
             "barrow_store_down", "1 while the worker waits for a store.", labels=["store"]

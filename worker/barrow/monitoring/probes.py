@@ -17,7 +17,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from barrow.engine.pipeline import Pipeline
 from barrow.engine.shutdown import Shutdown
-from barrow.engine.vitals import Vitals
+from barrow.engine.stats import Stats
 from barrow.listening import listen
 from barrow.monitoring.metrics import WorkerMetrics
 
@@ -25,7 +25,7 @@ WEDGED_SECONDS = 60
 
 
 class Health:
-    def __init__(self, pipelines: Mapping[Pipeline[Any], Vitals], shutdown: Shutdown) -> None:
+    def __init__(self, pipelines: Mapping[Pipeline[Any], Stats], shutdown: Shutdown) -> None:
         self._pipelines, self._shutdown = pipelines, shutdown
         self.pulse = time.monotonic()
 
@@ -33,21 +33,21 @@ class Health:
         long_ago = time.monotonic() - WEDGED_SECONDS
         if self.pulse < long_ago:
             yield "the event loop is wedged"
-        for pipeline, vitals in self._pipelines.items():
-            for role, since in vitals.calling_since.copy().items():
+        for pipeline, stats in self._pipelines.items():
+            for role, since in stats.calling_since.copy().items():
                 if since < long_ago:
                     yield f"the {role} of {pipeline.name} is wedged"
-            if vitals.holdings and len(vitals.holdings.stuck) >= pipeline.concurrency:
+            if stats.holdings and len(stats.holdings.stuck) >= pipeline.concurrency:
                 yield f"every slot of {pipeline.name} is stuck"
 
     def why_not_ready(self) -> Iterator[str]:
         if self._shutdown.draining.is_set():
             yield "draining"
-        elif not all(vitals.checked for vitals in self._pipelines.values()):
+        elif not all(stats.checked for stats in self._pipelines.values()):
             yield "starting"
 
 
-async def answer(bind: str, pipelines: Mapping[Pipeline[Any], Vitals], shutdown: Shutdown) -> None:
+async def answer(bind: str, pipelines: Mapping[Pipeline[Any], Stats], shutdown: Shutdown) -> None:
     """Answer until cancelled."""
     health = Health(pipelines, shutdown)
     with _serving(listen(bind, "BARROW_WORKER_BIND"), partial(_Request, health, WorkerMetrics(pipelines))):

@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from barrow.config import setting
-from barrow.engine.bell import Bell
+from barrow.engine.notifier import Notifier
 from barrow.engine.jobs import Claim
 from barrow.engine.outcomes import Cancelled, Dead, Outcome, Released, Retry, Withdrawn
 from barrow.engine.source import Consumer, Counts, DeadLetter, DeadMark, JobInfo, WorkerInfo
@@ -46,7 +46,7 @@ class Memory:
         self.cancelled: set[int] = set()
         self.paused = False
         self.numbers = itertools.count()
-        self.changed = Bell()
+        self.changed = Notifier()
         self._time = 0.0
 
     def check(self) -> list[str]:
@@ -129,7 +129,7 @@ class Memory:
             self.waiting.append(entry)
         with suppress(anyio.NoEventLoopError):
             anyio.current_time()
-            self.changed.ring()
+            self.changed.notify()
 
     def next_due(self) -> float:
         return self.delayed[0][0] if self.delayed else math.inf
@@ -143,7 +143,7 @@ class Memory:
         self.leases.pop(worker, None)
         for entry in reversed(self.claims.pop(worker, {}).values()):
             self.waiting.appendleft(replace(entry, crashes=entry.crashes + crashed))
-        self.changed.ring()
+        self.changed.notify()
 
 
 class MemoryConsumer:
@@ -184,7 +184,7 @@ class MemoryConsumer:
                     queue.dead.append(replace(letter, died_at=datetime.now(UTC), serial=next(queue.numbers)))
                 case Released():
                     queue.waiting.appendleft(entry)
-                    queue.changed.ring()
+                    queue.changed.notify()
 
     def exchange(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
         """It has no round trips to save."""

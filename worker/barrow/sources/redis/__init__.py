@@ -15,7 +15,7 @@ from redis.retry import Retry
 
 from barrow.config import setting
 from barrow.errors import ConfigError, Unavailable
-from barrow.sources.redis.replicas import Witness
+from barrow.sources.redis.replicas import ReplicaCheck
 from barrow.sources.redis.rights import require_rights
 from barrow.sources.redis.sentinel import FollowingPool, Refused, Sentinels
 from barrow.sources.redis.url import read_url
@@ -79,10 +79,10 @@ def replication_barrier(server: redis.Redis) -> Callable[[], None]:
     pool = server.connection_pool
     if isinstance(pool, FollowingPool):
         return partial(pool.confirm, server, pool.master_address)
-    return _witness_of(server).barrier()
+    return _replica_check_of(server).barrier()
 
 
-_witness_of = cache(Witness)
+_replica_check_of = cache(ReplicaCheck)
 
 
 def _probe() -> None:

@@ -39,7 +39,7 @@ def await_replicas(server: Any, heirs: int) -> None:
             raise redis.ConnectionError(f"only {confirmed} of the primary's {heirs} replicas keep up with it")
 
 
-class Witness:
+class ReplicaCheck:
     """With no Sentinel to ask, as behind a hosted service's address, it takes the primary's own word."""
 
     def __init__(self, server: Any) -> None:

@@ -4,18 +4,18 @@ import math
 
 import anyio
 
-from barrow.engine.bell import Bell
+from barrow.engine.notifier import Notifier
 
 
 class Alarm:
     def __init__(self) -> None:
         self._at = math.inf
-        self._moved = Bell()
+        self._moved = Notifier()
 
     def set(self, seconds: float) -> None:
         """Go off after so long, unless it is set for sooner."""
         self._at = min(self._at, anyio.current_time() + seconds)
-        self._moved.ring()
+        self._moved.notify()
 
     async def wait(self) -> None:
         """Until it goes off, which clears it."""

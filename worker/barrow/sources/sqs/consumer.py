@@ -13,7 +13,7 @@ from functools import partial
 import anyio
 
 from barrow.config import setting
-from barrow.engine.bell import Bell
+from barrow.engine.notifier import Notifier
 from barrow.engine.jobs import Claim
 from barrow.engine.outcomes import DONE, RELEASED, Cancelled, Outcome, Retry, Withdrawn
 from barrow.engine.quarantine import SUSPECT_CRASHES
@@ -27,7 +27,7 @@ from barrow.sources.sqs.policy import Policy
 from barrow.sources.sqs.queue import Queue
 from barrow.sources.sqs.receipts import Receipts
 from barrow.sources.sqs.receivers import Receivers
-from barrow.sources.sqs.roster import Roster
+from barrow.sources.sqs.worker_table import WorkerTable
 
 _WAIT_SECONDS = 0.25
 _UNCLAIMED_SECONDS = 1.0  # after this, a message that the worker has no room for goes back
@@ -39,12 +39,12 @@ _BEATS_PER_LEASE = 6
 class SqsConsumer:
     def __init__(self, address: str, queue: Queue, policy: Policy) -> None:
         self._address, self._policy, self._name = address, policy, secrets.token_hex(8)
-        self._changed = Bell()
+        self._changed = Notifier()
         self._receivers = Receivers(queue, policy, self._changed)
         self._receipts = Receipts(queue, policy.visibility)
         self._lines = Lines(policy.ordered and policy.fifo)
         self._ledger = Ledger(address, self._name, policy)
-        self._roster = Roster(address, self._name)
+        self._workers = WorkerTable(address, self._name)
         self._has_database = self._paused = bool(setting("database_url"))  # until the database says otherwise
         self._claimed: set[Delivery] = set()
         self._demand = self._settlements = 0
@@ -56,7 +56,7 @@ class SqsConsumer:
     async def receive(self, limit: int) -> list[Claim]:
         # A settlement makes more room than `limit`, so it ends the wait too.
         settlements, self._demand = self._settlements, limit
-        self._changed.ring()
+        self._changed.notify()
         try:
             with anyio.move_on_after(_WAIT_SECONDS):
                 await anyio.lowlevel.checkpoint()
@@ -84,7 +84,7 @@ class SqsConsumer:
             self._conclude(claim.receipt, outcome)
         await self._report()
         self._settlements += 1
-        self._changed.ring()
+        self._changed.notify()
 
     def exchange(self, outcomes: Sequence[tuple[Claim, Outcome]]) -> None:
         """SQS has no call that both deletes and receives."""
@@ -97,7 +97,7 @@ class SqsConsumer:
             if self._has_database:
                 tasks.start_soon(self._watch_table)
                 beat = partial(_if_possible, self._beat)
-                tasks.start_soon(repeat_in_thread, beat, self._roster.lease / _BEATS_PER_LEASE)
+                tasks.start_soon(repeat_in_thread, beat, self._workers.lease / _BEATS_PER_LEASE)
 
     def revoked(self, claim: Claim) -> BaseException | None:
         if claim.receipt.lapsed:
@@ -113,12 +113,12 @@ class SqsConsumer:
             with suppress(Busy):
                 dead, next_due = await in_thread(self._survey, self._adopted(), abandon=True)
                 self._table_alarm.set(next_due)
-        self._changed.ring()
+        self._changed.notify()
         return dead
 
     async def leave(self) -> None:
         self._receivers.closed = True
-        self._changed.ring()
+        self._changed.notify()
         await self._receivers.until_quiet()
         self._hand_back(self._receipts.held.copy())
         self._receipts.stop_showing()
@@ -127,7 +127,7 @@ class SqsConsumer:
         finally:
             if self._has_database:
                 with anyio.move_on_after(_WRITE_SECONDS):
-                    await in_thread(_if_possible, self._roster.leave, abandon=True)
+                    await in_thread(_if_possible, self._workers.leave, abandon=True)
 
     async def _watch_table(self) -> None:
         while True:
@@ -171,7 +171,7 @@ class SqsConsumer:
         remaining = [each for each in arrivals if withheld.get(each) != DELETE]
         self._hand_back(self._lines.add(remaining, held_back=withheld))
         if withheld:
-            self._changed.ring()
+            self._changed.notify()
             with suppress(Unavailable):  # upkeep tries again
                 await self._report()
         return bool(arrivals)
@@ -225,7 +225,7 @@ class SqsConsumer:
             self._lines.advance(delivery)
         else:  # it will come again, and must not then run after the rest of its group
             self._hand_back(self._lines.break_up(delivery))
-        self._changed.ring()
+        self._changed.notify()
 
     async def _report(self) -> None:
         """Deletes go first. The rest are noted before SQS shows them again, unless that takes too long."""
@@ -242,7 +242,7 @@ class SqsConsumer:
         return [each.id for each in self._receipts.held if each.handle is None]
 
     def _beat(self) -> None:
-        self._roster.beat(self._claimed.copy())
+        self._workers.beat(self._claimed.copy())
 
     def _survey(self, adopted: list[str]) -> tuple[list[str], float]:
         """The workers newly found dead, and the seconds until an adopted message is due.
@@ -251,14 +251,14 @@ class SqsConsumer:
         """
         with tables.transaction(read_only=True) as db:
             self._paused = tables.is_paused(db, self._address)
-            next_due, sees_dead = self._ledger.next_due(db, adopted), self._roster.sees_dead(db)
-        if not self._roster.joined:
+            next_due, sees_dead = self._ledger.next_due(db, adopted), self._workers.sees_dead(db)
+        if not self._workers.joined:
             self._beat()
         self._ledger.write()
         if time.monotonic() > self._prune_at:
             self._prune_at = time.monotonic() + _PRUNE_SECONDS
             self._ledger.prune()
-        return self._roster.remove_dead() if sees_dead else [], next_due
+        return self._workers.remove_dead() if sees_dead else [], next_due
 
 
 def _if_possible(call: Callable[[], None]) -> None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import anyio
 
-from barrow.engine.bell import Bell
+from barrow.engine.notifier import Notifier
 from barrow.engine.outages import PAUSE_SECONDS
 from barrow.engine.threads import in_thread
 from barrow.errors import Busy, Unavailable
@@ -26,7 +26,7 @@ _SYSTEM_ATTRIBUTES = ["ApproximateReceiveCount", "MessageGroupId", "SentTimestam
 class Receivers:
     """One while the queue is empty, and one more after each answer that brings messages."""
 
-    def __init__(self, queue: Queue, policy: Policy, changed: Bell) -> None:
+    def __init__(self, queue: Queue, policy: Policy, changed: Notifier) -> None:
         self._queue, self._policy, self._changed = queue, policy, changed
         self.closed = False
         self.outages: dict[object, Unavailable] = {}
@@ -52,7 +52,7 @@ class Receivers:
             found = await fetch(count)
             self._open.remove(count)
             self._allowed = min(self._allowed + 1, _MOST_POLLS) if found else 1
-            self._changed.ring()
+            self._changed.notify()
 
         async with anyio.create_task_group() as polls:
             while True:
@@ -73,7 +73,7 @@ class Receivers:
         """Fetch once more as soon as there is room, without waiting for the open polls."""
         if not self.outages:
             self._hurried = True
-            self._changed.ring()
+            self._changed.notify()
 
     async def poll(self, count: int) -> list[Delivery]:
         # With the same attempt id, a FIFO queue gives again what a lost answer had in it.

@@ -20,7 +20,7 @@ from barrow.sources.sqs.consumer import SqsConsumer
 from barrow.sources.sqs.ledger import Ledger
 from barrow.sources.sqs.policy import Policy
 from barrow.sources.sqs.queue import Queue
-from barrow.sources.sqs.roster import read_jobs
+from barrow.sources.sqs.worker_table import read_jobs
 from barrow.sources.sqs.sending import Sender
 from barrow.sources.sqs.tables import State, messages, pauses, workers
 from barrow_domain.dialects import upsert

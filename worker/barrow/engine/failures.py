@@ -1,4 +1,4 @@
-"""The reviewer: turns each failure into an outcome, and does what has to come before that is stored."""
+"""Turning each failure into an outcome, and doing what has to come before that is stored."""
 
 from contextlib import suppress
 from functools import partial
@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from barrow.database import database
 from barrow.database.transactions import Owner, current_owner
 from barrow.engine import inbox
-from barrow.engine.bell import Bell
+from barrow.engine.notifier import Notifier
 from barrow.engine.calls import with_backend_advice
 from barrow.engine.holdings import Holdings
 from barrow.engine.jobs import Claim, Job, current_job
-from barrow.engine.outages import outlast, persevere, wait_out
+from barrow.engine.outages import retry_while_unavailable, do_chore
 from barrow.engine.outcomes import (
     USER_ERRORS,
     Dead,
@@ -40,25 +40,25 @@ _DISRUPTED_RUNS = 5
 _KEPT_AT_ONCE = 500
 
 
-async def review(pipeline: Pipeline[Any], holdings: Holdings) -> None:
+async def handle_failures(pipeline: Pipeline[Any], holdings: Holdings) -> None:
     outages: set[str] = set()
-    burials = anyio.Semaphore(min(pipeline.concurrency, 4))
+    on_dead_slots = anyio.Semaphore(min(pipeline.concurrency, 4))
     # Failed jobs that may have committed. Their inbox rows are made to last before they are put away.
     unkept: list[tuple[Claim, Job[Any] | None, Outcome]] = []
-    more_unkept = Bell()
+    more_unkept = Notifier()
 
-    async def sit_out(outage: Unavailable) -> None:
+    async def pause_during(outage: Unavailable) -> None:
         with holdings.closed():
-            await wait_out(outage, partial(in_thread, _probe, outage, abandon=True))
+            await retry_while_unavailable(partial(in_thread, _probe, outage, abandon=True), outage=outage)
         outages.remove(outage.store)
 
-    async def bury(claim: Claim, job: Job[Any], dead: Dead) -> None:
-        async with burials:
+    async def run_on_dead(claim: Claim, job: Job[Any], dead: Dead) -> None:
+        async with on_dead_slots:
             holdings.conclude(claim, await _run_on_dead(pipeline, claim, job, dead))
 
     def conclude(claim: Claim, job: Job[Any] | None, outcome: Outcome) -> None:
         if isinstance(outcome, Dead) and job and pipeline.on_dead:
-            tasks.start_soon(bury, claim, job, outcome)
+            tasks.start_soon(run_on_dead, claim, job, outcome)
         else:
             holdings.conclude(claim, outcome)
 
@@ -67,7 +67,7 @@ async def review(pipeline: Pipeline[Any], holdings: Holdings) -> None:
             await more_unkept.until(lambda: unkept)
             failed, unkept[:_KEPT_AT_ONCE] = unkept[:_KEPT_AT_ONCE], []
             ids = [(job or claim).id for claim, job, _ in failed]
-            await persevere(inbox.table.name, partial(inbox.keep_for_good, pipeline.source, ids))
+            await do_chore(inbox.table.name, partial(inbox.keep_for_good, pipeline.source, ids))
             for each in failed:
                 conclude(*each)
 
@@ -78,12 +78,12 @@ async def review(pipeline: Pipeline[Any], holdings: Holdings) -> None:
                 error = with_backend_advice(unwrap(failure))
                 if isinstance(error, Unavailable) and is_outage(error) and error.store not in outages:
                     outages.add(error.store)
-                    tasks.start_soon(sit_out, error)
+                    tasks.start_soon(pause_during, error)
                 job = _job_of(pipeline, claim)
                 outcome = _judge(pipeline, claim, job, error)
                 if pipeline.writes_once and isinstance(outcome, Retry | Dead):
                     unkept.append((claim, job, outcome))
-                    more_unkept.ring()
+                    more_unkept.notify()
                 else:
                     conclude(claim, job, outcome)
             await anyio.lowlevel.checkpoint()
@@ -169,7 +169,7 @@ async def _run_on_dead(pipeline: Pipeline[Any], claim: Claim, job: Job[Any], dea
 
     while True:
         try:
-            await outlast(attempt)
+            await retry_while_unavailable(attempt)
         except Busy:
             continue
         except USER_ERRORS as error:

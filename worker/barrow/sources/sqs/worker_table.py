@@ -21,7 +21,7 @@ _SHOWN_BYTES = 1024  # of each body, since the row is written every second
 read_jobs = msgspec.msgpack.Decoder(list[JobInfo]).decode
 
 
-class Roster:
+class WorkerTable:
     def __init__(self, queue: str, worker: str) -> None:
         self._queue, self._worker = queue, worker
         self.lease: float = setting("lease_seconds")

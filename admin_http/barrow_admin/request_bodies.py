@@ -3,7 +3,7 @@
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 
-class Linger:
+class DrainRequestBody:
     """Middleware that sends the answer at once, but ends it only after discarding the rest of the body.
 
     Otherwise Hypercorn closes the connection under a client that is still sending or means to reuse it,
@@ -22,7 +22,7 @@ class Linger:
             unread = message.get("more_body", False)
             return message
 
-        async def send_and_linger(message: Message) -> None:
+        async def send_and_drain(message: Message) -> None:
             if unread and message["type"] == "http.response.body" and not message.get("more_body"):
                 await send({**message, "more_body": True})
                 while unread:
@@ -30,4 +30,4 @@ class Linger:
                 message = {"type": "http.response.body"}
             await send(message)
 
-        await self._app(scope, receive_and_note, send_and_linger)
+        await self._app(scope, receive_and_note, send_and_drain)

@@ -16,7 +16,7 @@ OUTCOMES = ("done", "retried", "postponed", "dead", "released")
 DURATION_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, float("inf"))
 
 
-class Vitals:
+class Stats:
     def __init__(self) -> None:
         self.checked = False  # it has started, or waits only for a store
         self.holdings: Holdings | None = None
