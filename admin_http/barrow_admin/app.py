@@ -20,8 +20,8 @@ from barrow_admin.access import for_admins
 from barrow_admin.dashboard import BrowserPolicy, Dashboard
 from barrow_admin.endpoint import Endpoint, explain
 from barrow_admin.envelope import Code, Refusal, failure, success
-from barrow_admin.request_bodies import DrainRequestBody
 from barrow_admin.metrics import Metrics
+from barrow_admin.request_bodies import DrainRequestBody
 from barrow_admin.stores import Stores
 
 

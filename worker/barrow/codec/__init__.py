@@ -61,7 +61,7 @@ class Codec(Generic[M]):
         """Refuses a message that would not read back the same."""
         if self.type is bytes:
             return checked_size(message)  # type: ignore[arg-type]
-        return self._checked(self._dump(message), lambda read: differences(message, read))
+        return self._checked(self._dump(message), message, differences)
 
     def has_field(self, name: str) -> bool:
         if isinstance(self._reader, Record):
@@ -72,7 +72,7 @@ class Codec(Generic[M]):
         """`body` with `changes` and with what has changed in the message. The rest stays as it was sent."""
         message, before = replaced(message, changes), self.decode(body)
 
-        def losses(read: Any) -> Iterable[Refused]:
+        def losses(message: Any, read: Any) -> Iterable[Refused]:
             if found := [one for one in differences(message, read) if not isinstance(one, Emptied)]:
                 # What the type makes anew at each reading, such as the time, is not the message's to keep.
                 anew = {one.path for one in differences(read, self.decode(patched))}
@@ -83,7 +83,7 @@ class Codec(Generic[M]):
         errors = []
         for patched in map(dump_exactly, Patcher(self._reader).candidates(sent, old, new)):
             try:
-                return self._checked(patched, losses)
+                return self._checked(patched, message, losses)
             except BadMessage as error:
                 errors.append(error)
         raise errors[0]
@@ -101,11 +101,12 @@ class Codec(Generic[M]):
         except (Refused, UnicodeEncodeError, RecursionError) as error:
             raise BadMessage(f"the message cannot be written: {_explain(error)}") from None
 
-    def _checked(self, body: bytes, losses: Callable[[M], Iterable[Refused]]) -> bytes:
+    def _checked(self, body: bytes, message: M, losses: Callable[[M, M], Iterable[Refused]]) -> bytes:
         checked_size(body)
         try:
-            for loss in losses(self.decode(body)):
-                raise loss
+            if (read := self.decode(body)) != message:
+                for loss in losses(message, read):
+                    raise loss
         except (Refused, BadMessage) as error:
             raise BadMessage(f"the message would not be read back the same: {error}") from None
         return body

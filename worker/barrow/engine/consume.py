@@ -9,17 +9,17 @@ import structlog
 from barrow.config import setting
 from barrow.database import database
 from barrow.database.pool import STORE
+from barrow.engine.failures import handle_failures
 from barrow.engine.holdings import Holdings, take_all
 from barrow.engine.jobs import Claim, current_pipeline
 from barrow.engine.outages import retry_while_unavailable
 from barrow.engine.outcomes import DONE
 from barrow.engine.pipeline import Pipeline
 from barrow.engine.quarantine import Quarantine
-from barrow.engine.failures import handle_failures
 from barrow.engine.shutdown import Shutdown, unless
 from barrow.engine.source import Consumer
-from barrow.engine.threads import in_thread
 from barrow.engine.stats import Stats
+from barrow.engine.threads import in_thread
 from barrow.engine.watchdog import PATIENCE_SECONDS, watch
 from barrow.errors import Busy, Unavailable
 
@@ -29,9 +29,7 @@ _UPKEEP_SECONDS = 0.5
 _LAST_SETTLE_SECONDS = 1.5
 
 
-async def consume(
-    pipeline: Pipeline[Any], stats: Stats, quarantine: Quarantine, shutdown: Shutdown
-) -> None:
+async def consume(pipeline: Pipeline[Any], stats: Stats, quarantine: Quarantine, shutdown: Shutdown) -> None:
     """Run one pipeline until it has drained. Only `shutdown` ends it: cancelling would lose outcomes."""
     current_pipeline.set(pipeline.name)
     with anyio.CancelScope(shield=True):
@@ -101,7 +99,9 @@ async def settle(consumer: Consumer, holdings: Holdings, stats: Stats) -> None:
     while True:
         (outcomes, stored), released_before = await holdings.outcomes(), stats.outcomes["released"]
         if outcomes:
-            await retry_while_unavailable(partial(stats.timing, "settler", partial(consumer.settle, outcomes)))
+            await retry_while_unavailable(
+                partial(stats.timing, "settler", partial(consumer.settle, outcomes))
+            )
         outcomes += stored
         stats.count(outcomes, take_all(holdings.durations), sum(take_all(holdings.duplicates)))
         holdings.settled(outcomes, handed_back=stats.outcomes["released"] - released_before)
@@ -112,7 +112,9 @@ async def settle(consumer: Consumer, holdings: Holdings, stats: Stats) -> None:
 
 async def keep_up(consumer: Consumer) -> None:
     async def free_locks(workers: list[str]) -> None:
-        await retry_while_unavailable(lambda: in_thread(partial(database().end_transactions, workers=workers), abandon=True))
+        await retry_while_unavailable(
+            lambda: in_thread(partial(database().end_transactions, workers=workers), abandon=True)
+        )
 
     async with anyio.create_task_group() as tasks:
         while True:

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from barrow.database import database
 from barrow.database.transactions import Owner, current_owner
 from barrow.engine import inbox
-from barrow.engine.notifier import Notifier
 from barrow.engine.calls import with_backend_advice
 from barrow.engine.holdings import Holdings
 from barrow.engine.jobs import Claim, Job, current_job
-from barrow.engine.outages import retry_while_unavailable, do_chore
+from barrow.engine.notifier import Notifier
+from barrow.engine.outages import do_chore, retry_while_unavailable
 from barrow.engine.outcomes import (
     USER_ERRORS,
     Dead,

@@ -18,8 +18,8 @@ import anyio
 from msgspec.structs import replace
 
 from barrow.database.transactions import Owner
-from barrow.engine.notifier import Notifier
 from barrow.engine.jobs import Claim
+from barrow.engine.notifier import Notifier
 from barrow.engine.outcomes import DONE, RELEASED, Outcome
 from barrow.errors import Disrupted, Unavailable
 
@@ -93,6 +93,7 @@ class Holdings:
         self._recent, self._recent_at = 0.0, anyio.current_time()
         self._settling_since = self._round_trip = 0.0
         self._arrived = Notifier()
+        self._emptied = Notifier()
         self._failed = Notifier()
         self.ended = Notifier()
         self.changed = Notifier()
@@ -243,8 +244,7 @@ class Holdings:
         self.ended.notify()
         if self._failures:
             self._failed.notify()
-        if self.backlog:
-            self._arrived.notify()
+        (self._arrived if self.backlog else self._emptied).notify()
 
     # The side of `handle_failures` and the settler
 
@@ -262,7 +262,10 @@ class Holdings:
         await self.ended.until(lambda: self._outcomes or self._exchanges)
         if self.backlog and self._most_ahead and (recent := self._recently_done()) >= 1:
             # No runner is short of work, so one round trip can serve more.
-            await anyio.sleep(_GATHER_SHARE * self._ahead_seconds * min(len(self.backlog) / recent, 1))
+            with anyio.move_on_after(
+                _GATHER_SHARE * self._ahead_seconds * min(len(self.backlog) / recent, 1)
+            ):
+                await self._emptied.until(lambda: not self.backlog)
         self._settling_since = anyio.current_time()
         outcomes, stored = take_all(self._outcomes), []
         for done, arrived, kept in take_all(self._exchanges):

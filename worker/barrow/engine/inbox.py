@@ -13,7 +13,7 @@ from barrow.database import database
 from barrow.database.base import Database
 from barrow.database.queries import Query, Rows
 from barrow.engine.jobs import Job
-from barrow.engine.outages import retry_while_unavailable, do_chore
+from barrow.engine.outages import do_chore, retry_while_unavailable
 from barrow.engine.source import Source
 from barrow.engine.threads import in_thread
 

@@ -19,7 +19,7 @@ from barrow.database import database
 from barrow.database.transactions import Transaction
 from barrow.engine import bindings
 from barrow.engine.binding_rules import Binding, Writer
-from barrow.engine.outages import is_down, do_chore
+from barrow.engine.outages import do_chore, is_down
 from barrow.engine.source import Source
 from barrow.errors import Busy, ConfigError, Unavailable
 

@@ -114,7 +114,7 @@ class Pipeline(Generic[M]):
         self, bodies: Iterable[bytes], delay: Duration, *, for_outbox: bool
     ) -> Callable[[Any], None]:
         """Gives the call that enqueues. For the outbox, that one waits for nothing but its `db`."""
-        checked, seconds = list(map(self.vetted, bodies)), checked_delay(delay)
+        checked, seconds = self.vetted(bodies), checked_delay(delay)
         if not checked:
             return lambda _: None
         if not for_outbox:
@@ -122,11 +122,14 @@ class Pipeline(Generic[M]):
         writer = bindings.writer(self.source)
         return lambda db: outbox.write(connection_of(db), self.source, checked, seconds, writer)
 
-    def vetted(self, body: bytes) -> bytes:
-        """Raise `BadMessage` if the source cannot carry it, before it can block the outbox."""
+    def vetted(self, bodies: Iterable[bytes]) -> list[bytes]:
+        """Raise `BadMessage` if the source cannot carry one, before it can block the outbox."""
+        listed = list(bodies)
         if vet := getattr(self.source, "vet", None):
-            vet(body)
-        return checked_size(body)
+            for body in listed:
+                vet(body)
+        checked_size(max(listed, key=len, default=b""))
+        return listed
 
     def pipelines(self) -> "list[Pipeline[Any]]":
         return [self, *(pipeline for job in self.periodic for pipeline in job.pipelines())]

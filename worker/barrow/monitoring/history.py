@@ -15,8 +15,8 @@ import anyio
 from msgspec import Struct
 
 from barrow.engine.pipeline import Pipeline
-from barrow.engine.threads import in_thread
 from barrow.engine.stats import Stats
+from barrow.engine.threads import in_thread
 from barrow.errors import Unavailable
 from barrow.sources import redis
 

@@ -13,8 +13,8 @@ from functools import partial
 import anyio
 
 from barrow.config import setting
-from barrow.engine.notifier import Notifier
 from barrow.engine.jobs import Claim
+from barrow.engine.notifier import Notifier
 from barrow.engine.outcomes import DONE, RELEASED, Cancelled, Outcome, Retry, Withdrawn
 from barrow.engine.quarantine import SUSPECT_CRASHES
 from barrow.engine.threads import in_thread, repeat_in_thread

@@ -20,9 +20,9 @@ from barrow.sources.sqs.consumer import SqsConsumer
 from barrow.sources.sqs.ledger import Ledger
 from barrow.sources.sqs.policy import Policy
 from barrow.sources.sqs.queue import Queue
-from barrow.sources.sqs.worker_table import read_jobs
 from barrow.sources.sqs.sending import Sender
 from barrow.sources.sqs.tables import State, messages, pauses, workers
+from barrow.sources.sqs.worker_table import read_jobs
 from barrow_domain.dialects import upsert
 
 log = structlog.get_logger()
