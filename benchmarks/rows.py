@@ -62,10 +62,12 @@ def over_asynq(name: str, title: str, case: Case, times: dict[Side, float]) -> R
 def against_sqlalchemy(name: str, title: str, case: Case) -> Row:
     """A transaction for each job, beside the same handler on Taskiq, and its async form."""
     ours = Entry(BARROW, replace(case, access="transactional"), "transactional")
-    same = Entry(TASKIQ, replace(case, access="sqlalchemy"), "the same handler")
+    same = Entry(TASKIQ, replace(case, access="sqlalchemy"), "the same handler", concurrencies=(16, 32))
+    # A pilot is too short to make up for opening so many connections, and would pass this over.
+    crowded = Entry(TASKIQ, replace(same.case, concurrency=128), "the same handler, 128 threads")
     on_loop = Entry(TASKIQ, replace(case, access="sqlalchemy-async"), "async SQLAlchemy")
-    targets = [Target(ours, RATE, 2, [rival]) for rival in (same, on_loop)]
-    return Row(name, title, [ours, same, on_loop], targets)
+    targets = [Target(ours, RATE, 2, rivals) for rivals in ([same, crowded], [on_loop])]
+    return Row(name, title, [ours, same, crowded, on_loop], targets)
 
 
 def inserts() -> Row:
