@@ -47,7 +47,7 @@ class Codec(Generic[M]):
         if self.type is bytes:
             return body  # type: ignore[return-value]
         try:
-            return self._one_pass.read(body.removeprefix(BOM_UTF8))  # type: ignore[no-any-return]
+            return self._one_pass.read(body)  # type: ignore[no-any-return]
         except (Refused, NotJson, RecursionError) as error:
             raise BadMessage(_explain(error).replace(NOT_UTF8, bad_byte(body) or NOT_UTF8)) from None
 
@@ -89,6 +89,7 @@ class Codec(Generic[M]):
         raise errors[0]
 
     def _read(self, body: bytes) -> Any:
+        body = body.removeprefix(BOM_UTF8)
         if body.strip() in (b"", b"null"):  # Go's empty payload
             for nothing in None, dict[str, Any]():
                 with suppress(Refused):
