@@ -4,7 +4,7 @@ import socket
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 
 import psycopg
@@ -127,7 +127,8 @@ class RoundTrips:
 
     def _hold_packets(self, hold: bool) -> None:
         if sys.platform == "linux" and self._socket and not self._connection.closed:
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, hold)
+            with suppress(OSError):  # it is only a hint, which a sandbox may refuse
+                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, hold)
 
     def _read(self, results: list[PGresult], on_delay: Callable[[], None] | None) -> Steps:
         while True:
