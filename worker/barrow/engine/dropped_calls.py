@@ -39,6 +39,6 @@ def _blame(earlier_hook: Callable[[Any], object], problem: Any) -> None:
     # What the garbage collector finds may be any job's, such as one that failed before it could await.
     slot = None if getattr(_collector, "is_running", False) else current_owner.get(None)
     if isinstance(slot, Slot) and problem.exc_type is RuntimeWarning:
-        slot.mistake = f"{problem.exc_value}: await it, or in a decorator return it"
+        slot.mistake = TypeError(f"{problem.exc_value}: await it, or in a decorator return it")
     else:
         earlier_hook(problem)

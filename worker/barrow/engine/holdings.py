@@ -38,7 +38,7 @@ class Slot(Owner):
     """One runner's turn at the backlog: what the watchdog needs in order to stop it."""
 
     scope: anyio.CancelScope | None = None
-    mistake = ""  # of the running handler, which Python could not raise
+    mistake: Exception | None = None  # of the running handler, which Python could not raise
 
     def __init__(self, running: "dict[Claim, Slot]", usual_timeout: float) -> None:
         self._running, self._usual_timeout = running, usual_timeout

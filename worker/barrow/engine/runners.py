@@ -69,13 +69,12 @@ async def _turn_on_loop(handler: Handler, pipeline: Pipeline[Any], holdings: Hol
                 request = context.run(next, call, _RETURNED)
                 if request is not _RETURNED:
                     await _resume(context, call, request)
-                if slot.mistake:
-                    raise TypeError(slot.mistake)
             except BaseException as error:  # even SystemExit harms only its own job
                 holdings.fail(claim, error)
                 return
-            if claim.interruption:  # it swallowed its cancellation, so it may not have done its work
-                holdings.fail(claim, claim.interruption)
+            # If it swallowed its cancellation or dropped a coroutine, it may not have done its work.
+            if reason := claim.interruption or slot.mistake:
+                holdings.fail(claim, reason)
                 return
             now = perf_counter()
             holdings.durations.append(now - started)
@@ -101,13 +100,11 @@ def _turn_in_thread(
                 if isawaitable(result):
                     return _Unfinished(claim, context, result)
                 completed(result)
-            if slot.mistake:
-                raise TypeError(slot.mistake)
         except BaseException as error:
             holdings.fail(claim, error)
             break
-        if claim.interruption:
-            holdings.fail(claim, claim.interruption)
+        if reason := claim.interruption or slot.mistake:
+            holdings.fail(claim, reason)
             break
         now = perf_counter()
         holdings.durations.append(now - started)
@@ -131,10 +128,8 @@ async def _finish_on_loop(unfinished: _Unfinished, holdings: Holdings, slot: Slo
             call = _call(complete, awaitable)
             if (request := context.run(next, call, _RETURNED)) is not _RETURNED:
                 await _resume(context, call, request)
-            if claim.interruption:
-                raise claim.interruption
-            if slot.mistake:
-                raise TypeError(slot.mistake)
+            if reason := claim.interruption or slot.mistake:
+                raise reason
         except BaseException as error:
             holdings.fail(claim, error)
             return False

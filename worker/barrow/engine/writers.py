@@ -201,7 +201,7 @@ class Turn:
         context = context_for(jobs[0], copy_context()) if len(jobs) == 1 else copy_context()
         completed(context.run(function, *arguments))
         if self._slot.mistake:
-            raise TypeError(self._slot.mistake)
+            raise self._slot.mistake
 
     def _blame(self, claims: list[Claim], error: BaseException) -> None:
         self.conflicted = isinstance(error, Conflict)
