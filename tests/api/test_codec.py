@@ -429,3 +429,19 @@ def test_what_would_not_be_read_back_the_same_is_not_written(kind, message):
 )
 def test_a_value_may_be_read_back_in_its_declared_form(kind, message):
     assert Codec(kind).encode(message) == msgspec.json.encode(message)
+
+
+@pytest.mark.parametrize(
+    ("envelope", "field"),
+    [
+        ({"specversion": "1.0", "id": "1", "source": "/shop", "type": "paid"}, "data"),
+        ({"sourceAddress": "loopback://shop", "messageType": ["urn:message:Paid"], "host": {}}, "message"),
+    ],
+)
+def test_a_cloudevent_or_a_masstransit_envelope_gives_its_payload_unless_it_is_declared(envelope, field):
+    class Paid(msgspec.Struct):
+        id: int = 0
+
+    body = msgspec.json.encode(envelope | {field: {"id": 5}})
+    assert Codec(Paid).decode(body) == Paid(5)
+    assert getattr(Codec(msgspec.defstruct("Whole", [(field, Paid)])).decode(body), field) == Paid(5)

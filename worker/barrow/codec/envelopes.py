@@ -20,6 +20,8 @@ class Envelope:
 ENVELOPES = (
     Envelope("an SNS notification", "TopicArn", ("Type", "MessageId", "Message"), "Message"),
     Envelope("an EventBridge event", "detail-type", ("source", "detail"), "detail"),
+    Envelope("a CloudEvent", "specversion", ("type", "source", "data"), "data"),
+    Envelope("a MassTransit envelope", "sourceAddress", ("messageType", "message", "host"), "message"),
     Envelope("a Celery task", "content-encoding", ("body", "headers", "properties"), "body", readable=False),
 )
 
