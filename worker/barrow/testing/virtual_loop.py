@@ -17,6 +17,7 @@ Arguments = TypeVarTuple("Arguments")
 Select = Callable[[float | None], list[Any]]
 
 _RESOLUTION = time.get_clock_info("monotonic").resolution
+_TIDYING_SECONDS = 0.1  # after a call, SQLAlchemy awaits the closing of its cursor outside any greenlet
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
@@ -26,6 +27,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._now = 0.0
         self._patience: Patience | None = None
         self._calls: set[object] = set()  # those in an executor, or in an async database driver
+        self._tidy_at = 0.0  # in real time
         super().__init__(_Selector(self._wait))
 
     def time(self) -> float:
@@ -54,6 +56,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def _note_switch(self, _event: str, switch: tuple[Any, Any]) -> None:
         """SQLAlchemy runs each async call in a greenlet, which switches to its parent to await the driver."""
         origin, target = switch
+        self._tidy_at = time.monotonic() + _TIDYING_SECONDS
         self._calls.discard(target)
         if origin.parent is target and not origin.dead:
             self._calls.add(origin)
@@ -62,7 +65,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         if timeout is None:
             return select(None)
         patience = self._patience.seconds(self._calls) if self._patience else 0
-        ready = select(patience if timeout else 0)
+        ready = select(max(patience, self._tidy_at - time.monotonic()) if timeout else 0)
         if not ready:
             self._now += timeout
         if self._now + _RESOLUTION == self._now:  # after months, a timer for just now would never be due
